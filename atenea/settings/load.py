@@ -1,0 +1,103 @@
+"""Find the settings file, check its contract, apply `extends`, and type the result."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from msgspec import Struct
+
+from atenea import paths
+from atenea.settings import processes
+from atenea.settings.copies import Families, expand_each
+from atenea.settings.decode import Document, convert, located, parse_toml, read_text
+from atenea.settings.processes import Process
+from atenea.settings.schema import SettingsFile
+from atenea_wire.failure import invalid
+from atenea_wire.version import CONTRACT
+
+BUILTIN = "built-in"
+BUILTIN_PATH = os.path.join(os.path.dirname(__file__), "builtin.toml")
+
+
+class Settings(Struct, frozen=True):
+    """One reading of the settings, checked whole."""
+
+    path: str | None  # None for the built-in settings.
+    text: str
+    file: SettingsFile
+    processes: dict[str, Process]
+    families: Families
+
+    @property
+    def source(self) -> str:
+        return self.path or BUILTIN
+
+    @property
+    def directory(self) -> str:
+        """What relative paths in the file are relative to."""
+        return os.path.dirname(self.path or paths.default_settings())
+
+
+def locate(flag: str | None) -> str | None:
+    """The file in force: `--config`, ATENEA_CONFIG, the default file, or None for built-in."""
+    default = paths.default_settings()
+    return paths.named_settings(flag) or (default if os.path.lexists(default) else None)
+
+
+def load(path: str | None) -> Settings:
+    return parse(read(path), path)
+
+
+def read(path: str | None) -> str:
+    with located(f"settings {path or BUILTIN}"):
+        return read_text(path or BUILTIN_PATH)
+
+
+def parse(text: str, path: str | None) -> Settings:
+    with located(f"settings {path or BUILTIN}"):
+        document = parse_toml(text)
+        _check_contract(document.get("contract"))
+        if document.get("extends") == "builtin":
+            document = _extend(parse_toml(read_text(BUILTIN_PATH)), document)
+        families = expand_each(document, "process", processes.PROCESSES_MAX)
+        file = convert(document, SettingsFile)
+        return Settings(path, text, file, processes.link(file.process, families), families)
+
+
+def _check_contract(written: object) -> None:
+    line = f'contract = "{CONTRACT}"'
+    if written is None:
+        raise invalid(f"the contract line is missing; begin the file with {line}")
+    if not isinstance(written, str) or not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9}){2}", written):
+        raise invalid(f"contract: {written!r} is not a version; write {line}")
+    theirs, ours = ([int(part) for part in v.split(".")[:2]] for v in (written, CONTRACT))
+    unsupported = f"contract {written} is not supported by this core ({CONTRACT})"
+    if theirs > ours:
+        raise invalid(
+            f"{unsupported}: the file is for a newer Atenea; upgrade Atenea, "
+            f"or review the file and write {line}"
+        )
+    if theirs[0] < ours[0]:
+        raise invalid(f"{unsupported}: review the file and write {line}")
+
+
+def _extend(base: Document, over: Document) -> Document:
+    """Tables merge key by key, and a block replaces the one with its id."""
+    merged = base | over
+    for key in base.keys() & over.keys():
+        old, new = base[key], over[key]
+        if isinstance(old, dict) and isinstance(new, dict):
+            merged[key] = _extend(old, new)
+        elif _are_blocks(old) and _are_blocks(new):
+            replaced = [_identity(block) for block in new]
+            merged[key] = [block for block in old if _identity(block) not in replaced] + new
+    return merged
+
+
+def _are_blocks(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(v, dict) for v in value)
+
+
+def _identity(block: Document) -> object:
+    return block.get("id", block.get("name"))

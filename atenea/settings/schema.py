@@ -1,0 +1,32 @@
+"""Every table that a settings file may hold. A table that is not here is refused."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from atenea.settings.decode import Table
+from atenea.settings.processes import Process
+from atenea.settings.values import Duration, Size
+
+
+class Core(Table, frozen=True):
+    shutdown_grace: Duration = Duration(10)
+
+
+class Logs(Table, frozen=True):
+    max_size: Size = Size(10 << 20)
+    keep: Annotated[int, Meta(ge=0, le=1000)] = 3
+
+    def __post_init__(self) -> None:
+        if self.max_size < 1024:
+            raise ValueError("max_size: must be at least 1KiB")
+
+
+class SettingsFile(Table, frozen=True):
+    contract: str
+    extends: Literal["builtin"] | None = None
+    core: Core = Core()
+    logs: Logs = Logs()
+    process: tuple[Process, ...] = ()
