@@ -8,10 +8,12 @@ import re
 from msgspec import Struct
 
 from atenea import paths
-from atenea.settings import processes
+from atenea.settings import agents, processes, repositories, workflow
+from atenea.settings.agents import AgentType
 from atenea.settings.copies import Families, expand_each
 from atenea.settings.decode import Document, convert, located, parse_toml, read_text
 from atenea.settings.processes import Process
+from atenea.settings.repositories import Repository
 from atenea.settings.schema import SettingsFile
 from atenea_wire.failure import invalid
 from atenea_wire.version import CONTRACT
@@ -28,6 +30,13 @@ class Settings(Struct, frozen=True):
     file: SettingsFile
     processes: dict[str, Process]
     families: Families
+    agents: dict[str, AgentType]
+    repositories: dict[str, Repository]
+    lanes: dict[str, int]  # How many steps each runs at once; 0 is no ceiling.
+
+    @property
+    def sensitive(self) -> tuple[str, ...]:
+        return self.file.security.sensitive
 
     @property
     def source(self) -> str:
@@ -36,7 +45,7 @@ class Settings(Struct, frozen=True):
     @property
     def directory(self) -> str:
         """What relative paths in the file are relative to."""
-        return os.path.dirname(self.path or paths.default_settings())
+        return _directory(self.path)
 
 
 def locate(flag: str | None) -> str | None:
@@ -61,8 +70,22 @@ def parse(text: str, path: str | None) -> Settings:
         if document.get("extends") == "builtin":
             document = _extend(parse_toml(read_text(BUILTIN_PATH)), document)
         families = expand_each(document, "process", processes.PROCESSES_MAX)
+        workflow.drop_unsupported(document)
         file = convert(document, SettingsFile)
-        return Settings(path, text, file, processes.link(file.process, families), families)
+        return Settings(
+            path,
+            text,
+            file,
+            processes.link(file.process, families),
+            families,
+            agents.link(file.agent),
+            repositories.link(file.repository, _directory(path)),
+            file.workflow.ceilings(),
+        )
+
+
+def _directory(path: str | None) -> str:
+    return os.path.dirname(path or paths.default_settings())
 
 
 def _check_contract(written: object) -> None:

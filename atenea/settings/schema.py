@@ -6,9 +6,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
+from atenea.settings.agents import AgentBlock
 from atenea.settings.decode import Table
 from atenea.settings.processes import Process
+from atenea.settings.repositories import RepositoryBlock, Security
 from atenea.settings.values import Duration, Size
+from atenea.settings.workflow import Workflow
 
 
 class Core(Table, frozen=True):
@@ -30,3 +33,7 @@ class SettingsFile(Table, frozen=True):
     core: Core = Core()
     logs: Logs = Logs()
     process: tuple[Process, ...] = ()
+    repository: tuple[RepositoryBlock, ...] = ()
+    security: Security = Security()
+    agent: tuple[AgentBlock, ...] = ()
+    workflow: Workflow = Workflow()
