@@ -176,7 +176,7 @@ def step(life: Life, event: Event, policy: Policy, now_s: float) -> Outcome:
         case Needs(met):
             return _settle(replace(life, blocked=not met), policy, now_s)
         case Close():
-            return _halt(replace(life, closing=True), policy, now_s, "closing")
+            return _halt(replace(life, closing=True), policy, now_s, "shut down")
         case Stop():
             life = replace(life, order=Order.HALT, awake=False)
             return _halt(life, policy, now_s, "stopped by an operator")

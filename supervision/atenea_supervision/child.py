@@ -1,0 +1,218 @@
+"""One spawned process and everything under it: its exit, its output and its end."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import errno
+import os
+import signal
+import time
+from collections.abc import Awaitable, Callable
+
+from msgspec import Struct
+
+from atenea_supervision import linux
+from atenea_supervision.journal import KILL_PATIENCE_S
+from atenea_supervision.orphans import Orphans
+
+_CHUNK_BYTES = 1 << 16
+_PIPE_CHUNKS_MAX = 17  # A pipe holds 1 MiB at most; more means that a writer is still going.
+
+
+class Stopping(Struct, frozen=True):
+    signum: int = signal.SIGTERM
+    grace_s: float = 5.0
+
+
+class Drain:
+    """Reads a pipe as it fills, so that its writer never blocks."""
+
+    __slots__ = ("_fd", "_loop", "_on_data")
+
+    def __init__(self, fd: int, on_data: Callable[[bytes], None]) -> None:
+        self._fd = fd
+        self._on_data = on_data
+        self._loop = asyncio.get_running_loop()
+        os.set_blocking(fd, False)
+        self._loop.add_reader(fd, self._read)
+
+    def flush(self) -> None:
+        """Take what is in the pipe now."""
+        for _ in range(_PIPE_CHUNKS_MAX):
+            if not self._read():
+                break
+
+    def close(self) -> None:
+        """Never waits for the end of the pipe, which a stray process could hold open."""
+        self.flush()
+        self._release()
+
+    def _read(self) -> bool:
+        if self._fd < 0:
+            return False
+        try:
+            data = os.read(self._fd, _CHUNK_BYTES)
+        except BlockingIOError:
+            return False
+        if data:
+            self._on_data(data)
+        else:
+            self._release()
+        return bool(data)
+
+    def _release(self) -> None:
+        if self._fd >= 0:
+            self._loop.remove_reader(self._fd)
+            os.close(self._fd)
+            self._fd = -1
+
+
+class Child:
+    def __init__(
+        self, pid: int, pidfd: int, mark: int, orphans: Orphans, output: Drain, stopping: Stopping
+    ) -> None:
+        self.pid = pid
+        self.mark = mark
+        self.stopping = stopping
+        self.started_s = time.monotonic()
+        self.exit_code: int | None = None  # Minus the signal's number, if one killed it.
+        self.on_exit: Callable[[int], None] | None = None
+        self.survivors: list[int] = []
+        self._pidfd = pidfd
+        self._orphans = orphans
+        self._output = output
+        self._waiters: list[asyncio.Future[None]] = []
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(pidfd, self._on_pidfd)
+
+    def signal(self, signum: int) -> None:
+        """To the leader alone."""
+        if self._pidfd >= 0:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                signal.pidfd_send_signal(self._pidfd, signum)
+
+    async def wait(self, timeout_s: float | None = None) -> bool:
+        """Whether the leader exited in time."""
+        if self.exit_code is None:
+            self._waiters.append(waiter := self._loop.create_future())
+            await _until(waiter, timeout_s)
+        return self.exit_code is not None
+
+    def members(self, orphans: dict[int, list[int]]) -> list[int]:
+        """The pids of the whole tree, given a result of `Orphans.by_mark`."""
+        leader = [self.pid] if self.exit_code is None else []
+        return linux.with_descendants([*leader, *orphans.get(self.mark, ())])
+
+    async def end(self, politely: Callable[[float], Awaitable[None]] | None = None) -> None:
+        """End the whole tree: the leader first, the rest when it exits, and all by the grace.
+
+        `politely` is tried before the signal, and is given half of the grace.
+        """
+        kill_at_s = time.monotonic() + self.stopping.grace_s
+        with contextlib.closing(linux.Grip()) as grip:
+            while True:
+                try:
+                    if self.exit_code is None:
+                        await self._end_leader(grip, kill_at_s, politely)
+                    await self._end_rest(grip, kill_at_s)
+                    break
+                except OSError as error:
+                    if error.errno not in (errno.EMFILE, errno.ENFILE):
+                        raise
+                    # Out of descriptors. Ending what we can reach is what frees some.
+                    late = time.monotonic() >= kill_at_s
+                    self.signal(signal.SIGKILL if late else self.stopping.signum)
+                    grip.signal(signal.SIGKILL if late else self.stopping.signum)
+                    await asyncio.sleep(0.1)
+                    grip.drop_ended()
+        self._output.close()
+
+    async def end_regardless(self) -> None:
+        """As `end`, for a `finally` block: a cancellation takes effect only afterwards."""
+        ending = asyncio.ensure_future(self.end())
+        try:
+            await asyncio.shield(ending)
+        except asyncio.CancelledError:
+            await ending
+            raise
+
+    async def _end_leader(
+        self,
+        grip: linux.Grip,
+        kill_at_s: float,
+        politely: Callable[[float], Awaitable[None]] | None,
+    ) -> None:
+        # Held now, a descendant cannot get away by being orphaned with its mark reset.
+        grip.take_descendants(self.pid)
+        if politely:
+            await politely(self.stopping.grace_s / 2)
+        self.signal(self.stopping.signum)
+        self.signal(signal.SIGCONT)  # A frozen process cannot act on the first.
+        if not await self.wait(kill_at_s - time.monotonic()):
+            grip.take_descendants(self.pid)
+            self.signal(signal.SIGKILL)
+            grip.signal(signal.SIGKILL)
+            if not await self.wait(KILL_PATIENCE_S):
+                self.survivors.append(self.pid)
+
+    async def _end_rest(self, grip: linux.Grip, kill_at_s: float) -> None:
+        give_up_at_s = max(kill_at_s, time.monotonic()) + KILL_PATIENCE_S
+        while grip.pidfds or not self._orphans.none():
+            strays = await self._orphans.marked(self.mark)
+            new = grip.take(strays, lambda pid: linux.mark_of(pid) == self.mark)
+            held = bool(grip.pidfds)
+            grip.take_descendants()
+            if not held and not new:
+                return
+            if (now_s := time.monotonic()) >= give_up_at_s:
+                self.survivors += grip.pidfds
+                return
+            late = now_s >= kill_at_s
+            grip.signal(signal.SIGKILL if late else self.stopping.signum)
+            for pidfd in grip.pidfds.values():
+                await readable(pidfd, (give_up_at_s if late else kill_at_s) - time.monotonic())
+            grip.drop_ended()
+
+    def _on_pidfd(self) -> None:
+        self._loop.remove_reader(self._pidfd)
+        os.close(self._pidfd)
+        self._pidfd = -1
+        self._collect()
+
+    def _collect(self) -> None:
+        self._exited(os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1]))
+
+    def _exited(self, code: int) -> None:
+        self.exit_code = code
+        while self._waiters:
+            wake(self._waiters.pop())
+        if self.on_exit:
+            self.on_exit(code)
+
+
+async def readable(fd: int, timeout_s: float | None = None) -> None:
+    """Return when `fd` can be read, which for a pidfd means an exit, or when time is up."""
+    loop = asyncio.get_running_loop()
+    waiter = loop.create_future()
+    loop.add_reader(fd, wake, waiter)
+    try:
+        await _until(waiter, timeout_s)
+    finally:
+        loop.remove_reader(fd)
+
+
+def wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+async def _until(waiter: asyncio.Future[None], timeout_s: float | None) -> None:
+    if timeout_s is None:
+        return await waiter
+    # The loop's timers count whole milliseconds, and a grace must never be cut short.
+    timer = waiter.get_loop().call_later(max(timeout_s, 0) + 0.001, wake, waiter)
+    try:
+        return await waiter
+    finally:
+        timer.cancel()
