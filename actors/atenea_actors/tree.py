@@ -1,0 +1,107 @@
+"""Assembles the tree, and runs it as the core."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import os
+from functools import partial
+from typing import Any
+
+from atenea import names
+from atenea.render.text import count
+from atenea.settings import load
+from atenea.store import incidents
+from atenea_actors.console import Console
+from atenea_actors.context import Context
+from atenea_actors.control import EndpointNode, Handler
+from atenea_actors.events import EventLog
+from atenea_actors.handover import Handover
+from atenea_actors.processes import Processes
+from atenea_actors.requests import looking, operating
+from atenea_actors.settings_watcher import SettingsWatcher
+from atenea_supervision.core import run_core
+from atenea_supervision.keeper import Tenure
+from atenea_supervision.node import Node
+from atenea_supervision.spawner import Spawner
+from atenea_supervision.supervisor import Group
+from atenea_wire import hub, messages
+from atenea_wire.version import VERSION
+
+HANDLERS: dict[type[messages.Request], Handler] = {
+    messages.Status: looking.status,
+    messages.Events: looking.events,
+    messages.Names: looking.list_names,
+    messages.Check: looking.check,
+    messages.Operate: operating.operate,
+    messages.Signal: operating.send_signal,
+    messages.Use: operating.use,
+    messages.Reload: operating.reload,
+    messages.Shutdown: operating.shutdown,
+}
+
+
+def assemble(context: Context) -> Group:
+    """Escalation stops at each group: a child that keeps crashing shows `down` and harms none."""
+    upkeep = Group("upkeep", escalate=False)
+    if context.resident:
+        upkeep.attach(Node("settings-watcher", partial(SettingsWatcher, context), kind="upkeep"))
+    # Without its endpoint the core is of no use, so this group alone escalates, up to the keeper.
+    control = Group("control", [EndpointNode(context, HANDLERS)])
+    groups = [upkeep, Processes(context), control]
+    for group in groups[:-1]:
+        group.needs += ("control",)  # `status` answers until everything else has stopped.
+    context.root = root = Group(names.ROOT, groups)
+    root.observe(context.events)
+    return root
+
+
+def serve(
+    tenure: Tenure, config: str | None, run_directory: str, *, resident: bool, console: bool
+) -> int:
+    """Raises `Failure` if it cannot start, before anything has been spawned."""
+    handover = Handover(run_directory, replacing=tenure.predecessor is not None)
+    settings, settings_error = handover.first_settings(load.locate(config))
+    hub.check_socket_path(run_directory)
+    os.chdir("/")  # Or the directory that it was started in could never be unmounted.
+    _note_recovery(tenure)
+    events = EventLog()
+    screen = Console() if console else None
+    if screen:
+        events.listen(screen.show)
+        processes = count(len(settings.processes), "process", "processes")
+        screen.say(f"atenea {VERSION} supervises {processes} from {settings.source}\n")
+
+    def build(spawner: Spawner) -> Node:
+        asyncio.get_running_loop().set_exception_handler(_note_loose_error)
+        context = Context(
+            spawner,
+            settings,
+            run_directory=run_directory,
+            resident=resident,
+            handover=handover,
+            events=events,
+        )
+        context.settings_error = settings_error
+        root = assemble(context)
+        gc.freeze()  # Modules and nodes live as long as the core: no collection need visit them.
+        gc.enable()
+        return root
+
+    code = run_core(build, tenure)
+    if screen:
+        events.flush()
+        screen.close()
+    return code
+
+
+def _note_recovery(tenure: Tenure) -> None:
+    left = f"{count(tenure.swept, 'process', 'processes')} that it left running had to be ended"
+    if tenure.predecessor:
+        incidents.record("core.recover", f"the core {tenure.predecessor}, and was replaced; {left}")
+    elif tenure.swept:
+        incidents.record("core.recover", f"an earlier Atenea did not stop cleanly; {left}")
+
+
+def _note_loose_error(_: asyncio.AbstractEventLoop, details: dict[str, Any]) -> None:
+    incidents.record("core.callback", details["message"], details.get("exception"))

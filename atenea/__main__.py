@@ -1,0 +1,3 @@
+from atenea.cli.main import main
+
+main()

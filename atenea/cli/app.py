@@ -1,0 +1,107 @@
+"""The typer application: every command, its help and its completion."""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+
+from atenea_wire.failure import invalid
+
+# Where each command is declared. Only the module of the command being run is imported.
+_MODULES = {
+    "tree": ("run", "shutdown", "reload", "status", "start", "stop", "restart", "signal", "use"),
+    "history": ("logs", "events", "incidents"),
+    "config": ("config",),
+    "unit": ("service",),
+    "about": ("version",),
+}
+_GROUPS = ("config", "unit")  # These modules' commands are subcommands.
+
+
+def _options(
+    context: typer.Context,
+    config: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="The settings file. Default: $ATENEA_CONFIG, or yours."),
+    ] = None,
+) -> None:
+    """A resident supervisor for a build machine."""
+    context.obj = config
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+
+
+def build(command: str | None = None) -> typer.Typer:
+    """With only the module that declares `command`, if one does."""
+    app = typer.Typer(
+        callback=_options,
+        invoke_without_command=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    needed = [module for module, commands in _MODULES.items() if command in commands]
+    for module in needed or _MODULES:
+        part = import_module(f"atenea.cli.commands.{module}").app
+        app.add_typer(part, name=_MODULES[module][0] if module in _GROUPS else None)
+    return app
+
+
+def run(words: list[str]) -> int:
+    config, words = _take_config(words)
+    root = typer.main.get_command(build(words[0] if words else None))
+    try:
+        code = root.main([*config, *_double_dashes(root, words)], "atenea", standalone_mode=False)
+    except typer.Abort:
+        raise KeyboardInterrupt from None
+    except typer.TyperException as error:
+        if type(error).__name__ == "NoArgsIsHelpError":
+            print(error.format_message())
+            return 0
+        context = getattr(error, "ctx", None)
+        usage = f"; see `{context.command_path} --help`" if context else ""
+        message = error.format_message().rstrip(".")
+        raise invalid(message[:1].lower() + message[1:] + usage) from None
+    except SystemExit as leaving:  # Completion ends this way.
+        code = leaving.code
+    sys.stdout.flush()
+    return code if isinstance(code, int) else 0
+
+
+def _take_config(words: list[str]) -> tuple[list[str], list[str]]:
+    """`--config` may stand anywhere before `--`, though it belongs to the top command."""
+    for index, word in enumerate(words):
+        if word == "--":
+            break
+        flag, equals, value = word.partition("=")
+        if flag in ("--config", "-config"):
+            end = index + (1 if equals else 2)
+            if end > len(words):
+                raise invalid("--config needs a PATH")
+            return ["--config", value if equals else words[index + 1]], words[:index] + words[end:]
+    return [], words
+
+
+def _double_dashes(command: Any, words: list[str]) -> list[str]:
+    """Read `-json` as `--json`, where the command has that option and the word is no value."""
+    result: list[str] = []
+    is_value = False
+    for index, word in enumerate(words):
+        if word == "--" and not is_value:
+            return result + words[index:]
+        options = {name: p for p in command.params for name in p.opts if name.startswith("-")}
+        flag = word.partition("=")[0]
+        if is_value:
+            is_value = False
+        elif option := options.get(flag) or options.get(f"-{flag}"):
+            is_value = "=" not in word and not option.is_flag
+            word = word if flag in options else f"-{word}"
+        elif word == "-help":
+            word = "--help"
+        else:
+            command = getattr(command, "commands", {}).get(word, command)
+        result.append(word)
+    return result

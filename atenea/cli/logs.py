@@ -1,0 +1,110 @@
+"""`atenea logs`. It reads the files itself, so it works without a service and never slows one."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import resource
+import sys
+from collections import deque
+from collections.abc import Iterable
+
+from atenea import names, paths
+from atenea.cli import offline, thin
+from atenea.render.status import as_json
+from atenea.render.text import harmless
+from atenea.store import logs
+from atenea.store.logs import Line, Reader
+from atenea_wire.failure import invalid
+from atenea_wire.messages import Named
+
+_FOLLOW_FROM_LAST = 20
+_KINDS_WITH_OUTPUT = ("process", "log")
+
+
+class Selection:
+    """The logs that some names mean. A group means all under it, even those yet to appear."""
+
+    def __init__(self, config: str | None, wanted: list[str]) -> None:
+        known = {entry.path: entry for entry in offline.known_names(config)}
+        for path in logs.on_disk():
+            known[path] = Named(path, "log", known[path].family if path in known else None)
+            while path := path.rpartition("/")[0]:
+                known.setdefault(path, Named(path, "supervisor"))
+        self._roots = names.resolve(wanted, list(known.values()))
+        self.paths = self._among(p for p, e in known.items() if e.kind in _KINDS_WITH_OUTPUT)
+        self.is_single = len(self._roots) == 1 and self.paths == self._roots
+        if not self.paths and not any(root.startswith("workflows") for root in self._roots):
+            raise invalid(f"{', '.join(self._roots)}: only processes and steps have output")
+
+    def _among(self, candidates: Iterable[str]) -> list[str]:
+        prefixes = tuple("" if root == names.ROOT else f"{root}/" for root in self._roots)
+        return [path for path in candidates if f"{path}/".startswith(prefixes)]
+
+    def of_files(self, files: Iterable[str]) -> list[str]:
+        root = paths.state("logs")
+        return self._among({os.path.relpath(file, root).rpartition(".log")[0] for file in files})
+
+
+def print_paths(selection: Selection, json: bool) -> None:
+    files = [paths.log_file(path) for path in selection.paths]
+    print(as_json(files) if json else "".join(f"{file}\n" for file in files), end="")
+
+
+def print_logs(
+    selection: Selection, last: int | None, *, follow: bool, timestamps: bool, json: bool
+) -> None:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # One descriptor for each log.
+    printer = _Printer(selection, timestamps, json)
+    readers = {path: Reader(path) for path in selection.paths}
+    if follow and last is None:
+        last = _FOLLOW_FROM_LAST
+    lines = logs.merged(reader.history(last, whole_lines=follow) for reader in readers.values())
+    printer.print(lines if last is None else deque(lines, last))
+    if not follow:
+        return
+    import watchfiles
+
+    # The first timeout comes once the watch is set up, and catches what was written before that.
+    watch = watchfiles.watch(
+        paths.private_dir("logs"),
+        watch_filter=None,
+        step=20,
+        debounce=100,
+        rust_timeout=500,
+        yield_on_timeout=True,
+    )
+    for round_number, changes in enumerate(watch):
+        files = [file for _, file in changes]
+        if round_number == 0 or any(map(os.path.isdir, files)):
+            files += map(paths.log_file, logs.on_disk())
+        touched = [readers.setdefault(path, Reader(path)) for path in selection.of_files(files)]
+        printer.print(logs.merged(reader.news() for reader in touched))
+
+
+class _Printer:
+    def __init__(self, selection: Selection, timestamps: bool, json: bool) -> None:
+        self._timestamps = timestamps
+        self._json = json
+        self._labelled = not selection.is_single
+        self._width = max((len(self._name(path)) for path in selection.paths), default=0)
+        self._terminal = sys.stdout.isatty()
+
+    def print(self, lines: Iterable[Line]) -> None:
+        drawn = map(self._draw, lines)
+        while text := b"".join(itertools.islice(drawn, 1024)):
+            # A pipe gets the very bytes; a terminal gets nothing that it would obey.
+            thin.write(harmless(text.decode(errors="replace")).encode() if self._terminal else text)
+
+    def _draw(self, line: Line) -> bytes:
+        if self._json:
+            text = line.text.decode(errors="replace")
+            fields = {"at": line.stamp.decode().strip(), "path": line.path, "line": text}
+            return as_json(fields).encode()
+        label = f"{self._name(line.path):{self._width}} | ".encode() if self._labelled else b""
+        return b"".join((line.stamp if self._timestamps else b"", label, line.text, b"\n"))
+
+    @staticmethod
+    def _name(path: str) -> str:
+        return path.rpartition("/")[2]

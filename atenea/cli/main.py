@@ -1,0 +1,85 @@
+"""The entry point. The frequent commands leave from here without importing typer."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Callable
+from importlib import import_module
+
+from atenea_wire.failure import EXIT_CODES, Failure, Kind
+
+# The functions that typer would call for these commands. Their keyword arguments are the flags.
+_SHORTCUTS = {
+    "status": "thin",
+    "start": "thin",
+    "stop": "thin",
+    "restart": "thin",
+    "reload": "thin",
+    "shutdown": "thin",
+    "run": "service",
+}
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    code = report_errors(_dispatch, sys.argv[1:])
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    os._exit(code)  # Tearing the interpreter down would add a fifth to a quick command.
+
+
+def report_errors(command: Callable[..., int], *arguments: object) -> int:
+    """Run `command`, and turn whatever it raises into a line on stderr and an exit code."""
+    try:
+        code = command(*arguments)
+        sys.stdout.flush()
+        return code
+    except KeyboardInterrupt:
+        return EXIT_CODES[Kind.CANCELED]
+    except BrokenPipeError:
+        return 0  # As in `atenea logs web | head`: the reader has all that it wants.
+    except Failure as refusal:
+        failure = refusal
+    except OSError as error:
+        kind = Kind.PERMISSION_DENIED if isinstance(error, PermissionError) else Kind.UNAVAILABLE
+        failure = Failure(
+            kind, f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        )
+    except Exception as error:
+        from atenea.store import incidents
+
+        incidents.record("atenea.main", repr(error), error)
+        failure = Failure(Kind.UNSPECIFIED, f"internal error: {error!r}; see `atenea incidents`")
+    from atenea.render.text import harmless
+
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    print(f"atenea: {harmless(str(failure))}", file=sys.stderr)
+    return failure.exit_code
+
+
+def _dispatch(words: list[str]) -> int:
+    if (code := _shortcut(words)) is not None:
+        return code
+    from atenea.cli import app
+
+    return app.run(words)
+
+
+def _shortcut(words: list[str]) -> int | None:
+    """Takes `[--config PATH] COMMAND [NAME | --flag]...`. Anything else is typer's to judge."""
+    config = None
+    if words[:1] == ["--config"] and len(words) > 2:
+        config, words = words[1], words[2:]
+    if not words or words[0] not in _SHORTCUTS:
+        return None
+    command = getattr(import_module(f"atenea.cli.{_SHORTCUTS[words[0]]}"), words[0])
+    names = [word for word in words[1:] if not word.startswith("-")]
+    flags = {word.removeprefix("--"): True for word in words[1:] if word.startswith("-")}
+    takes_names = command.__code__.co_argcount == 2
+    if not flags.keys() <= (command.__kwdefaults__ or {}).keys() or (names and not takes_names):
+        return None
+    return int(command(config, names, **flags) if takes_names else command(config, **flags))

@@ -1,0 +1,127 @@
+"""Reading logs back: the last lines of several, in order of time, and what comes after."""
+
+from __future__ import annotations
+
+import contextlib
+import heapq
+import os
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO, NamedTuple
+
+from atenea import paths
+from atenea_supervision.logs import STAMP, generations
+
+_CHUNK_BYTES = 1 << 16
+
+
+class Line(NamedTuple):
+    stamp: bytes
+    path: str
+    text: bytes  # Without its newline
+
+
+def on_disk(under: str = "") -> list[str]:
+    """The node paths that have a log."""
+    root = paths.state("logs")
+    return sorted(
+        os.path.relpath(os.path.join(folder, name), root).removesuffix(".log")
+        for folder, _, files in os.walk(os.path.join(root, under))
+        for name in files
+        if name.endswith(".log")
+    )
+
+
+def merged(streams: Iterable[Iterable[Line]]) -> Iterator[Line]:
+    return heapq.merge(*streams, key=lambda line: line.stamp)
+
+
+class Reader:
+    """One node's log. `history` ends exactly where `news` begins."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._filename = paths.log_file(path)
+        self._file: BinaryIO | None = None
+        self._held = b""  # A line still being written
+        self._stamp = b""
+
+    def history(self, last: int | None, *, whole_lines: bool = False) -> Iterator[Line]:
+        """The `last` lines, or all. With `whole_lines`, an unfinished one is left to `news`."""
+        names = generations(self._filename)
+        start = (len(names) - 1, 0) if last is None else _find_start(names, last)
+        for index in range(start[0], -1, -1):
+            with contextlib.suppress(FileNotFoundError):
+                self._open(names[index], start[1] if index == start[0] else 0)
+                yield from self._read_on()
+                if index or not whole_lines:
+                    yield from self._rest()
+        if not whole_lines:
+            self.close()
+
+    def news(self) -> Iterator[Line]:
+        """Whole lines written since the last look, through any number of rotations."""
+        names = generations(self._filename)
+        newer = len(names)
+        if self._file:
+            ours = os.fstat(self._file.fileno())
+            newer = next((i for i, name in enumerate(names) if _is_file(name, ours)), newer)
+            yield from self._read_on()
+        for name in reversed(names[:newer]):
+            yield from self._rest()
+            with contextlib.suppress(FileNotFoundError):
+                self._open(name, 0)
+                yield from self._read_on()
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+            self._file = None
+
+    def _open(self, name: str, offset: int) -> None:
+        file = open(name, "rb")  # noqa: SIM115 - kept open to follow it through a rename
+        self.close()
+        self._file = file
+        file.seek(offset)
+
+    def _read_on(self) -> Iterator[Line]:
+        assert self._file is not None
+        while chunk := self._file.read(_CHUNK_BYTES):
+            *lines, self._held = (self._held + chunk).split(b"\n")
+            yield from map(self._parse, lines)
+
+    def _rest(self) -> Iterator[Line]:
+        held, self._held = self._held, b""
+        if held:
+            yield self._parse(held)
+
+    def _parse(self, raw: bytes) -> Line:
+        if match := STAMP.match(raw):  # A line continued from an older file has no stamp.
+            self._stamp, raw = match[0], raw[match.end() :]
+        return Line(self._stamp, self.path, raw)
+
+
+def _is_file(name: str, status: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(os.stat(name), status)
+    except FileNotFoundError:
+        return False
+
+
+def _find_start(names: list[str], lines: int) -> tuple[int, int]:
+    """The file, and the offset in it, where the last so many lines begin."""
+    for index, name in enumerate(names):
+        with contextlib.suppress(FileNotFoundError), open(name, "rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            if lines == 0:
+                return index, size
+            end = size - 1  # The last byte belongs to the last line, newline or not.
+            while end > 0:
+                begin = max(0, end - _CHUNK_BYTES)
+                chunk = os.pread(file.fileno(), end - begin, begin)
+                if (found := chunk.count(b"\n")) >= lines:
+                    return index, begin + len(chunk.rsplit(b"\n", lines)[0]) + 1
+                lines, end = lines - found, begin
+            lines -= bool(size)
+            if lines == 0:
+                return index, 0
+    return len(names) - 1, 0

@@ -1,0 +1,11 @@
+import pytest
+
+from harness import Atenea
+
+
+@pytest.fixture
+def atenea(tmp_path):
+    """The real command, with a scratch home. Afterwards, nothing of it may be left running."""
+    machine = Atenea(tmp_path)
+    yield machine
+    machine.clean_up()

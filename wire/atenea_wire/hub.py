@@ -1,0 +1,225 @@
+"""The service's end of the channel: one ROUTER socket, owned by the event loop's thread."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import stat
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Union
+
+import msgspec
+import zmq
+
+from atenea_wire import frames, presence
+from atenea_wire.failure import Failure, Kind, invalid, unavailable
+from atenea_wire.messages import Request, Shutdown
+from atenea_wire.version import VERSION
+
+MESSAGE_MAX_BYTES = 128 << 20
+_BACKLOG_MAX_BYTES = 1 << 20
+_RETRY_S = 0.02
+_BATCH_MAX = 256
+_LINGER_MS = 250
+_MORE = int(zmq.SNDMORE | zmq.NOBLOCK)
+_LAST = int(zmq.NOBLOCK)
+
+
+def check_socket_path(directory: str) -> str:
+    """libzmq would replace whatever is there."""
+    path = os.path.join(directory, presence.SOCKET)
+    with contextlib.suppress(FileNotFoundError):
+        if not stat.S_ISSOCK(os.lstat(path).st_mode):
+            raise unavailable(f"{path} is not a socket; move it out of the way")
+    return path
+
+
+class Call:
+    """One client's request. Sending never blocks, whatever the client does."""
+
+    def __init__(self, hub: Hub, identity: bytes, pid: int) -> None:
+        self.pid = pid
+        self.open = True
+        self.on_data: Callable[[bytes], None] | None = None
+        self.on_gone: Callable[[], object] | None = None  # The client left before the end.
+        self.backlog_bytes = 0
+        self._hub = hub
+        self._identity = identity
+        self._backlog: deque[tuple[bytes, bytes]] = deque()
+        self._dropped = 0
+        self._pidfd = -1
+
+    def send(self, kind: bytes, payload: bytes, *, lossy: bool = False) -> None:
+        """A `lossy` frame is dropped when the client is far behind, and it is told how many."""
+        if not self.open:
+            return
+        if lossy and self.backlog_bytes > _BACKLOG_MAX_BYTES:
+            self._dropped += 1
+            return
+        self._report_gap()
+        self._queue(kind, payload)
+
+    def print(self, text: str, *, kind: bytes = frames.OUT, lossy: bool = False) -> None:
+        self.send(kind, text.encode(errors="replace"), lossy=lossy)
+
+    def end(self, exit_code: int = 0) -> None:
+        self.send(frames.END, b"%d" % exit_code)
+        self._release()
+
+    def fail(self, failure: Failure) -> None:
+        message = failure.message.encode(errors="replace").decode()
+        self.send(frames.FAIL, msgspec.json.encode({"kind": failure.kind, "message": message}))
+        self._release()
+
+    def _watch_client(self) -> None:
+        """ROUTER does not say when a peer leaves, but the kernel says when its process does."""
+        try:
+            self._pidfd = os.pidfd_open(self.pid)
+        except ProcessLookupError:
+            self._hub.loop.call_soon(self._gone)
+        except OSError:
+            pass  # Another pid namespace, or no descriptor to spare: a failed send will tell.
+        else:
+            self._hub.loop.add_reader(self._pidfd, self._gone)
+
+    def _report_gap(self) -> None:
+        if dropped := self._dropped:
+            self._dropped = 0
+            self._queue(frames.GAP, b"%d" % dropped)
+
+    def _queue(self, kind: bytes, payload: bytes) -> None:
+        self._backlog.append((kind, payload))
+        self.backlog_bytes += len(payload)
+        if len(self._backlog) == 1:
+            self._flush()
+
+    def _flush(self) -> None:
+        try:
+            while self._backlog:
+                self._hub._transmit(self._identity, *self._backlog[0])
+                self.backlog_bytes -= len(self._backlog.popleft()[1])
+        except zmq.Again:
+            self._hub.loop.call_later(_RETRY_S, self._flush)
+        except zmq.ZMQError:
+            self._gone()
+        else:
+            self._report_gap()
+
+    def _gone(self) -> None:
+        self._backlog.clear()
+        self.backlog_bytes = self._dropped = 0
+        if self.open:
+            self._release()
+            if self.on_gone:
+                self.on_gone()
+
+    def _release(self) -> None:
+        self.open = False
+        self._hub.calls.pop(self._identity, None)
+        if self._pidfd >= 0:
+            self._hub.loop.remove_reader(self._pidfd)
+            os.close(self._pidfd)
+            self._pidfd = -1
+
+
+class Hub:
+    """The caller must hold the service lock: binding takes the socket from anyone who has it."""
+
+    def __init__(
+        self,
+        directory: str,
+        requests: Iterable[type[Request]],
+        on_request: Callable[[Call, Request], None],
+    ) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.calls: dict[bytes, Call] = {}
+        self._decoder = msgspec.json.Decoder(Union[*requests])
+        self._on_request = on_request
+        self._pump_due = False
+        path = check_socket_path(directory)
+        self._directory_fd = os.open(directory, os.O_PATH)
+        self._context = zmq.Context()
+        self._socket = self._context.socket(zmq.ROUTER)
+        self._socket.router_mandatory = 1
+        self._socket.sndhwm = self._socket.rcvhwm = 64
+        self._socket.maxmsgsize = MESSAGE_MAX_BYTES
+        self._socket.backlog = 1024
+        self._socket.setsockopt(zmq.IPC_FILTER_UID, os.geteuid())
+        self._socket.bind(presence.address(self._directory_fd))
+        os.chmod(path, 0o600)
+        self.loop.add_reader(self._socket.fileno(), self._pump)
+        self._pump_soon()
+
+    def close(self) -> None:
+        for call in list(self.calls.values()):
+            call.fail(unavailable("the service has stopped"))
+        self.loop.remove_reader(self._socket.fileno())
+        self._socket.close(_LINGER_MS)
+        self._context.term()
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(presence.SOCKET, dir_fd=self._directory_fd)
+        os.close(self._directory_fd)
+
+    def _transmit(self, identity: bytes, kind: bytes, payload: bytes) -> None:
+        self._pump_soon()  # The descriptor is edge-triggered, and a send can swallow the edge.
+        self._socket.send(identity, _MORE)
+        self._socket.send(kind, _MORE)
+        self._socket.send(payload, _LAST)
+
+    def _pump_soon(self) -> None:
+        if not self._pump_due:
+            self._pump_due = True
+            self.loop.call_soon(self._pump)
+
+    def _pump(self) -> None:
+        self._pump_due = False
+        for _ in range(_BATCH_MAX):
+            if self._socket.closed:
+                return
+            try:
+                parts = self._socket.recv_multipart(_LAST, copy=False)
+            except zmq.Again:
+                return
+            if len(parts) == 4:
+                self._deliver(*parts)
+        self._pump_soon()
+
+    def _deliver(
+        self, identity: zmq.Frame, version: zmq.Frame, kind: zmq.Frame, payload: zmq.Frame
+    ) -> None:
+        if call := self.calls.get(identity.bytes):
+            if kind.bytes == frames.DATA and call.on_data:
+                call.on_data(payload.bytes)
+        elif kind.bytes == frames.REQUEST:
+            # libzmq ends this with the peer's pid, as the kernel gives it.
+            pid = int(str(payload.get("Peer-Address")).rpartition(":")[2])
+            call = self.calls[identity.bytes] = Call(self, identity.bytes, pid)
+            try:
+                request = self._admit(version.bytes, payload.bytes)
+            except Failure as failure:
+                call.fail(failure)
+                return
+            call.send(frames.ACK, b"")
+            if call.open:
+                call._watch_client()
+                self._on_request(call, request)
+
+    def _admit(self, version: bytes, payload: bytes) -> Request:
+        request: Request | msgspec.DecodeError
+        try:
+            request = self._decoder.decode(payload)
+        except msgspec.DecodeError as error:
+            request = error
+        if version != frames.HELLO and not isinstance(request, Shutdown):
+            raise unavailable(
+                f"this command is version {version.decode(errors='replace')} and the service is "
+                f"version {VERSION}; run `atenea shutdown`, then start the service again"
+            )
+        if not isinstance(request, Request):
+            raise invalid(f"the service cannot read the request: {request}")
+        if time.monotonic() > request.deadline_s:
+            raise Failure(Kind.TIMEOUT, "the request arrived after its deadline")
+        return request
