@@ -16,6 +16,7 @@ from atenea_actors.console import Console
 from atenea_actors.context import Context
 from atenea_actors.control import EndpointNode, Handler
 from atenea_actors.events import EventLog
+from atenea_actors.gateway import wiring as gateway
 from atenea_actors.handover import Handover
 from atenea_actors.processes import Processes
 from atenea_actors.requests import looking, operating
@@ -28,6 +29,7 @@ from atenea_supervision.supervisor import Group
 from atenea_wire import hub, messages
 from atenea_wire.version import VERSION
 
+_GROUPS = ("upkeep", "processes", "mcp", "runners", "workflows", "chats", "control")
 HANDLERS: dict[type[messages.Request], Handler] = {
     messages.Status: looking.status,
     messages.Events: looking.events,
@@ -38,6 +40,7 @@ HANDLERS: dict[type[messages.Request], Handler] = {
     messages.Use: operating.use,
     messages.Reload: operating.reload,
     messages.Shutdown: operating.shutdown,
+    **gateway.HANDLERS,
 }
 
 
@@ -48,7 +51,14 @@ def assemble(context: Context) -> Group:
         upkeep.attach(Node("settings-watcher", partial(SettingsWatcher, context), kind="upkeep"))
     # Without its endpoint the core is of no use, so this group alone escalates, up to the keeper.
     control = Group("control", [EndpointNode(context, HANDLERS)])
-    groups = [upkeep, Processes(context), control]
+    groups: list[Node] = [upkeep, Processes(context), control]
+    if context.resident:
+        places = gateway.nodes(context)
+        groups += places.pop("", [])
+        for group in groups:
+            for node in places.get(group.name, ()):
+                group.attach(node)
+    groups.sort(key=lambda group: _GROUPS.index(group.name))
     for group in groups[:-1]:
         group.needs += ("control",)  # `status` answers until everything else has stopped.
     context.root = root = Group(names.ROOT, groups)

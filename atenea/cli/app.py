@@ -14,6 +14,8 @@ from atenea_wire.failure import invalid
 _MODULES = {
     "tree": ("run", "shutdown", "reload", "status", "start", "stop", "restart", "signal", "use"),
     "history": ("logs", "events", "incidents"),
+    "gateway": ("mcp", "detect", "receipts"),
+    "clients": ("wrap", "mcp-exec", "dashboard"),
     "config": ("config",),
     "unit": ("service",),
     "about": ("version",),

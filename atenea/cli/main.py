@@ -20,6 +20,7 @@ _SHORTCUTS = {
     "reload": "thin",
     "shutdown": "thin",
     "run": "service",
+    "mcp": "bridge",
 }
 
 

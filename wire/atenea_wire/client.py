@@ -42,7 +42,8 @@ class Call:
         self._patience_s = patience_s
         self._deadline_s: float | None = time.monotonic() + patience_s
         self._directory_fd = os.open(directory, os.O_PATH)
-        self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+        context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
+        self.socket = context.socket(zmq.DEALER)
         self.socket.linger = 0
         self.socket.immediate = 1  # Nothing is queued for a service that may come later.
         self.socket.reconnect_ivl = 10

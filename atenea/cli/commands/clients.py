@@ -1,0 +1,5 @@
+"""Launching MCP clients, and opening their servers' dashboards."""
+
+import typer
+
+app = typer.Typer()
