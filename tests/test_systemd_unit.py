@@ -196,5 +196,5 @@ def test_a_failure_in_systemd_is_reported(atenea, manager):
 def test_install_names_a_variable_that_only_this_shell_has(atenea, manager):
     atenea.settings(process("api", env={"A": "${API_KEY}"}), process("ok", env={"A": "${HOME}"}))
     said = atenea("service", "install", env={"API_KEY": "hunter2"}).stdout
-    assert '"api": ${API_KEY} is not set' in said
+    assert '"api" cannot start: ${API_KEY} is not set' in said
     assert '"ok"' not in said

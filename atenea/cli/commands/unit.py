@@ -157,7 +157,9 @@ def _unfilled(settings: Settings) -> Iterator[str]:
             by_problem.setdefault(failure.message, []).append(process.id)
     for problem, ids in by_problem.items():
         more = f" and {len(ids) - 1:,} more" if len(ids) > 1 else ""
-        yield f'Under the unit, which takes only PATH from this shell: "{ids[0]}"{more}: {problem}'
+        yield f'Under the unit, "{ids[0]}"{more} cannot start: {problem}'
+    if by_problem:
+        yield "The unit does not take this shell's variables: put them in an `env_file`."
 
 
 def _say_kept(kept: str | None) -> None:
