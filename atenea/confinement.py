@@ -13,6 +13,7 @@ from typing import BinaryIO
 from atenea_wire.failure import denied, invalid, not_found, unavailable
 
 READ_MAX_BYTES = 8 << 20
+PATH_MAX_CHARACTERS = 4096
 SENSITIVE = (
     ".env",
     ".env.*",
@@ -77,8 +78,8 @@ class Confinement:
 
     def resolve(self, path: str) -> str:
         """Where `path` leads, relative to the root. A link must be allowed at both ends."""
-        if "\0" in path:
-            raise invalid(f"{path!r} holds a NUL character")
+        if "\0" in path or len(path) > PATH_MAX_CHARACTERS:
+            raise invalid(f"{path[:80]!r} is too long for a path, or holds a NUL character")
         written = os.path.join(self.root, path)
         relative = inside(self.root, os.path.realpath(written))
         if relative is None:

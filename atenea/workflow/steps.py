@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 
+from atenea.confinement import PATH_MAX_CHARACTERS
 from atenea.permissions import Effect, parse_effects
 from atenea.settings.agents import AgentType
 from atenea.settings.copies import members
@@ -54,8 +55,7 @@ class Resolver:
                 key = "uses" if step.run is None else "run"
                 raise denied(f"a plan from a chat or a model cannot hold `{key}`")
             for file in step.files:
-                if not file.strip() or "\0" in file:
-                    raise invalid("files: an entry is blank, or holds a NUL character")
+                _check_path("files", file)
             return self._run_step(step) if step.agent is None else self._agent_step(step)
         except Failure as failure:
             raise Failure(failure.kind, f'step "{step.id}": {failure.message}') from None
@@ -173,8 +173,7 @@ class Resolver:
         return self._effects[written]
 
     def _cwd(self, written: str) -> str:
-        if not written.strip() or "\0" in written:
-            raise invalid("cwd: the directory is blank, or holds a NUL character")
+        _check_path("cwd", written)
         if written.startswith("${"):
             return written
         return os.path.join(self._graph.workdir, os.path.expanduser(written))
@@ -188,6 +187,13 @@ def _text(key: str, written: str | None) -> str:
     if written is None or not written.strip():
         raise invalid(f"{key} is {'required' if written is None else 'blank'}")
     return written
+
+
+def _check_path(key: str, path: str) -> None:
+    if not path.strip():
+        raise invalid(f"{key}: a path is blank")
+    if "\0" in path or len(path) > PATH_MAX_CHARACTERS:
+        raise invalid(f"{key}: a path is too long, or holds a NUL character")
 
 
 def _check_subject(step: PlanStep, agent: AgentType) -> None:
