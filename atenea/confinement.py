@@ -69,7 +69,7 @@ class Confinement:
 
     Every refusal is a `Failure`: `permission_denied` for a path that is outside, sensitive or
     unreadable, `not_found`, or `invalid_input` for a directory, a device or too large a file.
-    The first two do not depend on whether the file exists.
+    The refusal of an outside or sensitive path does not tell whether it exists.
     """
 
     def __init__(self, root: str, sensitive: tuple[str, ...] = SENSITIVE) -> None:

@@ -5,6 +5,7 @@ Nothing here starts a process or writes. It reads the disk only to see which pat
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
@@ -13,7 +14,7 @@ from msgspec import structs
 from atenea.permissions import Effect
 from atenea.settings import agents as agent_settings
 from atenea.settings.agents import AgentType
-from atenea.settings.copies import Families, in_order, members
+from atenea.settings.copies import in_order, members
 from atenea.settings.decode import located, refuse_repeats, suggestion
 from atenea.workflow.conflicts import refuse_conflicts
 from atenea.workflow.graph import Graph, Step
@@ -118,17 +119,23 @@ def select_only(graph: Graph, ids: Iterable[str]) -> Graph:
         if step.id not in wanted:
             wanted.add(step.id)
             pending += (*step.needs, step.subject) if step.subject else step.needs
-    # Two chosen steps may be ordered only through one that is left out. They stay ordered.
-    stands_for: Families = {}
-    for step in _ordered(graph.steps):
-        if step.id not in wanted:
-            stands_for[step.id] = members(step.waits_for, stands_for)
+
+    @functools.cache
+    def chosen_behind(after: tuple[str, ...]) -> tuple[str, ...]:
+        """Two chosen steps may be ordered only through one that is left out. They stay ordered."""
+        found, seen = list(after), set(after)
+        for name in found:  # It grows as it is walked.
+            if name not in wanted:
+                found += (other for other in by_id[name].waits_for if other not in seen)
+                seen.update(by_id[name].waits_for)
+        return tuple(name for name in found if name in wanted)
+
     # A point with a step left out must not read as accepted.
     broken = {step.point for step in graph.steps if step.id not in wanted}
     steps = [
         structs.replace(
             step,
-            after=members(step.after, stands_for),
+            after=chosen_behind(step.after),
             point=None if step.point in broken else step.point,
         )
         for step in graph.steps

@@ -23,12 +23,12 @@ _BATCH_STEPS = 1000
 # Ids become file names and paths in the tree.
 _ID = re.compile(r"[a-z0-9]+(?:[.-][a-z0-9]+)*")
 _EACH_VALUE = re.compile(r"(?!.*\.\.)\w[\w.@+-]*", re.ASCII)
-# Strings and comments are matched only to be passed over.
+# Strings, comments and tables that are the value of a key are matched only to be passed over.
 _STEP_MARK = re.compile(
     r"""
       \"\"\"(?:[^"\\]++|\\.|"(?!""))*+"{0,5} | '''(?:[^']++|'(?!''))*+'{0,5}
-    | "(?:[^"\\\n]++|\\.)*+"? | '[^'\n]*+'? | \#[^\n]*+
-    | (?P<table>\[\[[ \t]*+["']?step["']?[ \t]*+\]\] | \{(?<![^\s,\[]\{)(?<!=\s\{))
+    | "(?:[^"\\\n]++|\\.)*+"? | '[^'\n]*+'? | \#[^\n]*+ | =[ \t]*+\{
+    | (?P<table>\[\[[ \t]*+["']?step["']?[ \t]*+\]\] | \{)
     | each[ \t]*+=[ \t]*+\[(?P<values>[^\]\#]*+)
     """,
     re.VERBOSE | re.DOTALL,
