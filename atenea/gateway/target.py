@@ -1,0 +1,86 @@
+"""An `[[mcp_server]]` block with its placeholders filled in, as it stands at one start."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from atenea.settings.environment import as_table, substitute, substitute_argv
+from atenea.settings.launch import place
+from atenea.settings.mcp import PROJECT, McpServer, is_http_url
+from atenea_supervision.spawner import Command
+from atenea_wire.failure import invalid
+
+_SECRET_MIN_CHARS = 6  # Hiding "1" or "true" would garble every line and protect nothing.
+_HIDDEN = b"(hidden)"
+
+
+class Target(Struct, frozen=True):
+    """Either `command` or `url` is set."""
+
+    command: Command | None = None
+    url: str | None = None
+    headers: dict[str, str] = {}
+    secrets: tuple[str, ...] = ()  # The values of `env` and `headers`
+
+
+def resolve(
+    server: McpServer, directory: str, environment: Mapping[str, str], project: str | None = None
+) -> Target:
+    """`directory` is the settings file's. Raises `Failure` for what cannot be filled in."""
+    if server.command is None:
+        url = substitute(server.url or "", environment)
+        headers = {name: substitute(text, environment) for name, text in server.headers.items()}
+        if not is_http_url(url):
+            raise invalid("url: with its variables filled in, it is not an http or https URL")
+        for name, value in headers.items():
+            if not value.isprintable():
+                raise invalid(f"headers: with its variables filled in, {name} is not one line")
+        # A server that complains of "Bearer TOKEN" may quote the token alone.
+        tokens = [value.rpartition(" ")[2] for value in headers.values()]
+        return Target(url=url, headers=headers, secrets=(*headers.values(), *tokens))
+    if server.needs_project and project is None:
+        raise invalid(f"it uses {PROJECT}, so its client must be started inside a git repository")
+    env = {name: substitute(text, environment) for name, text in as_table(server.env).items()}
+    written = (substitute(server.cwd or ".", environment),)
+    written += tuple(substitute_argv(server.command, environment))
+    # Last, so that nothing in a directory's name is taken for a variable.
+    cwd, program, *args = (word.replace(PROJECT, project or "") for word in written)
+    argv = [os.path.expanduser(program), *args]
+    command = Command(argv, place(cwd, directory), {**environment, **env})
+    return Target(command, secrets=tuple(env.values()))
+
+
+class Redactor:
+    """Takes secrets out of what a server says, before that reaches a log or a message."""
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        long_enough = {os.fsencode(s) for s in secrets if len(s) >= _SECRET_MIN_CHARS}
+        self._secrets = sorted(long_enough, key=len, reverse=True)
+        self._held = b""
+
+    def text(self, text: str) -> str:
+        return self.whole(text.encode(errors="replace")).decode(errors="replace")
+
+    def whole(self, data: bytes) -> bytes:
+        for secret in self._secrets:
+            data = data.replace(secret, _HIDDEN)
+        return data
+
+    def stream(self, data: bytes) -> bytes:
+        """An end that could be the start of a secret is held back until the next piece."""
+        data = self.whole(self._held + data)
+        cut = min((_overlap_at(data, secret) for secret in self._secrets), default=len(data))
+        self._held = data[cut:]
+        return data[:cut]
+
+
+def _overlap_at(data: bytes, secret: bytes) -> int:
+    at = max(0, len(data) - len(secret))
+    while (at := data.find(secret[:1], at)) >= 0:
+        if secret.startswith(data[at:]):
+            return at
+        at += 1
+    return len(data)
