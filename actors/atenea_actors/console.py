@@ -6,11 +6,13 @@ import contextlib
 import os
 import queue
 import threading
+from collections import Counter
 
 from atenea_actors import events
 from atenea_wire.messages import Event
 
 _BACKLOG_MAX = 1000
+_BURST_MAX = 20
 _LAST_WORDS_S = 0.5
 
 
@@ -30,8 +32,13 @@ class Console:
             self._dropped = True
 
     def show(self, batch: list[Event]) -> None:
-        if news := [event for event in batch if _is_news(event)]:
-            self.say("".join(events.draw(event, self._colour) for event in news))
+        news = [event for event in batch if _is_news(event)]
+        text = "".join(events.draw(event, self._colour) for event in news[:_BURST_MAX])
+        if rest := Counter(event.state for event in news[_BURST_MAX:]):
+            tally = ", ".join(f"{number:,} {state}" for state, number in rest.items())
+            text += f"... and {tally}; `atenea events` has them all\n"
+        if text:
+            self.say(text)
 
     def close(self) -> None:
         with contextlib.suppress(queue.Full):

@@ -15,7 +15,7 @@ from atenea_supervision.node import Node, Observer
 from atenea_wire.messages import Event
 
 HISTORY_MAX = 10_000
-_BATCH_S = 0.005
+_BATCH_S = 0.02
 _COLOURS = {"ready": "green", "down": "red", "restarting": "amber", "refused": "red"}
 
 _Record = tuple[int, float, str, str, int | None, str | None]

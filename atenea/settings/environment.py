@@ -14,6 +14,7 @@ Env = tuple[str, ...] | dict[str, str | int | bool]
 
 _REFERENCE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
 _SHELLS = frozenset({"sh", "bash", "dash", "ash", "zsh", "ksh", "fish"})
+_TAKES_VALUE = re.compile(r"[-+][a-zA-Z]*[oO]|--rcfile|--init-file")  # As in -o pipefail
 _SCRIPT_FLAG = re.compile(r"-[a-zA-Z]*c[a-zA-Z]*")
 
 
@@ -74,10 +75,14 @@ def script_index(argv: Sequence[str]) -> int | None:
     """Where the script is in `sh -c SCRIPT`, also behind a wrapper such as `env` or `nice`."""
     shell = flag = False
     for index, word in enumerate(argv):
-        if flag and not word.startswith("-"):
-            return index
-        flag = flag or (shell and _SCRIPT_FLAG.fullmatch(word) is not None)
-        shell = shell or os.path.basename(word) in _SHELLS
+        if not shell:
+            shell, flag = os.path.basename(word) in _SHELLS, False
+        elif word.startswith(("-", "+")):
+            flag = flag or _SCRIPT_FLAG.fullmatch(word) is not None
+        elif not _TAKES_VALUE.fullmatch(argv[index - 1]):
+            if flag:
+                return index
+            shell = os.path.basename(word) in _SHELLS  # A script file: the rest are its own.
     return None
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import errno
+import math
 import os
 import signal
 import time
@@ -79,6 +80,7 @@ class Child:
         self.exit_code: int | None = None  # Minus the signal's number, if one killed it.
         self.on_exit: Callable[[int], None] | None = None
         self.survivors: list[int] = []
+        self._exited_s = math.inf
         self._pidfd = pidfd
         self._orphans = orphans
         self._output = output
@@ -158,7 +160,8 @@ class Child:
 
     async def _end_rest(self, grip: linux.Grip, kill_at_s: float) -> None:
         give_up_at_s = max(kill_at_s, time.monotonic()) + KILL_PATIENCE_S
-        while grip.pidfds or not self._orphans.none():
+        # Once the leader has gone, all that is left of the tree is an orphan or under one.
+        while grip.pidfds or not self._orphans.none_since(self._exited_s):
             strays = await self._orphans.marked(self.mark)
             new = grip.take(strays, lambda pid: linux.mark_of(pid) == self.mark)
             held = bool(grip.pidfds)
@@ -184,7 +187,7 @@ class Child:
         self._exited(os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1]))
 
     def _exited(self, code: int) -> None:
-        self.exit_code = code
+        self.exit_code, self._exited_s = code, time.monotonic()
         while self._waiters:
             wake(self._waiters.pop())
         if self.on_exit:

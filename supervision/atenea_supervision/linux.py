@@ -56,7 +56,9 @@ def thread_children(pid: int, thread: int | str) -> list[int]:
 
 def children(pid: int) -> list[int]:
     try:
-        threads = os.listdir(f"/proc/{pid}/task")
+        tasks = f"/proc/{pid}/task"
+        # The directory has two links and one for each thread, and a listing costs far more.
+        threads = [str(pid)] if os.stat(tasks).st_nlink == 3 else os.listdir(tasks)
     except (FileNotFoundError, ProcessLookupError):
         return []
     return [child for thread in threads for child in thread_children(pid, thread)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
 import time
@@ -20,7 +21,12 @@ class Rotation(Struct, frozen=True):
 
 def timestamp(at_s: float) -> str:
     """RFC 3339 in UTC, to the millisecond."""
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(at_s)) + f".{int(at_s % 1 * 1000):03}Z"
+    return f"{_second(int(at_s))}.{int(at_s % 1 * 1000):03}Z"
+
+
+@functools.lru_cache(1)
+def _second(at_s: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(at_s))
 
 
 def generations(path: str) -> list[str]:

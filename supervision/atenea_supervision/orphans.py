@@ -18,11 +18,16 @@ class Orphans:
         self._pid = os.getpid()
         self._marks: dict[int, int] = {}
         self._marks_expire_s = 0.0
+        self._none_at_s = 0.0
         self._latest: tuple[float, dict[int, list[int]]] = (0.0, {})
 
-    def none(self) -> bool:
-        """The usual case, and one read of /proc."""
-        return linux.thread_children(self._keeper_pid, self._keeper_pid) == [self._pid]
+    def none_since(self, since_s: float) -> bool:
+        """Whether there was no orphan at all at some moment since then. This is the usual case."""
+        if self._none_at_s <= since_s:
+            now_s = time.monotonic()
+            if linux.thread_children(self._keeper_pid, self._keeper_pid) == [self._pid]:
+                self._none_at_s = now_s
+        return self._none_at_s > since_s
 
     async def marked(self, mark: int) -> list[int]:
         """The orphans with this mark. All who ask in one turn of the loop share one look."""

@@ -173,10 +173,23 @@ class Supervisor(Actor[G]):
             for earlier, later in pairwise(nodes):
                 needers.setdefault(earlier.name, []).append(later)
 
-        async def stop(node: Node) -> None:
-            for needer in needers.get(node.name, ()):
-                await stopping[needer]
+        leaving = {node: node.ref for node in nodes if node.ref}
+
+        async def gone(node: Node) -> None:
+            if node in leaving:
+                await node.until(lambda: node.ref is not leaving[node])
+
+        async def stop_after_needers(node: Node) -> None:
+            for needer in needers[node.name]:
+                await (waiting.get(needer) or gone(needer))
             await actor.stop(node)
 
-        stopping = {node: self.loop.create_task(stop(node)) for node in nodes}
-        await asyncio.gather(*stopping.values())
+        # A task for each of a thousand would be a tenth of the time that they take to stop.
+        waiting = {
+            n: self.loop.create_task(stop_after_needers(n)) for n in nodes if n.name in needers
+        }
+        for node in nodes:
+            if node not in waiting:
+                actor.ask_to_stop(node)
+        for node in nodes:
+            await (waiting.get(node) or gone(node))

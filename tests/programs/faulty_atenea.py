@@ -1,0 +1,37 @@
+"""Atenea with one fault planted: faulty_atenea.py FAULT python -m atenea ARGS..."""
+
+import itertools
+import sys
+import time
+
+from atenea.cli.main import main
+
+
+def clock():
+    """The wall clock steps back an hour each time that it is read."""
+    real, readings = time.time, itertools.count()
+    time.time = lambda: real() - 3600 * next(readings)
+
+
+def crash():
+    """`atenea signal SIG NAME` sends that actor a message that it does not know."""
+    from atenea_actors import tree
+    from atenea_actors.requests.operating import select
+    from atenea_wire.messages import Signal
+
+    async def poison(context, call, request):
+        for node in select(context, request.names):
+            node.tell("poison")
+
+    tree.HANDLERS[Signal] = poison
+
+
+def version():
+    from atenea_wire import frames
+
+    frames.HELLO = b"0.0.0"
+
+
+globals()[sys.argv[1]]()
+sys.argv = sys.argv[4:]
+main()
