@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import asyncio
+import os
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
+from atenea.render.text import harmless
 from atenea.store import incidents
 from atenea_actors.context import Context
 from atenea_actors.traits import Guarded
 from atenea_supervision.actor import Actor
 from atenea_supervision.node import Node
+from atenea_wire import frames
 from atenea_wire.failure import Failure, Kind
 from atenea_wire.hub import Call, Hub
 from atenea_wire.messages import Request
+from atenea_wire.work import Work
 
 # Returns the exit code, or None for 0. It is cancelled if its client goes away.
 Handler = Callable[[Context, Call, Any], Awaitable[int | None]]
@@ -43,7 +48,19 @@ class Endpoint(Actor[Node]):
         self._hub.close()
 
     def _accept(self, call: Call, request: Request) -> None:
-        call.on_gone = self.task(self._serve(call, request)).cancel
+        if isinstance(request, Work) and not self._runs_on(request.config):
+            call.end(frames.DECLINED)
+            return
+        task = self.task(self._serve(call, request))
+        call.on_gone = task.cancel
+        if isinstance(request, Work):  # Its handler may take this over.
+            call.on_data = partial(_cancel, task, call)
+
+    def _runs_on(self, config: str | None) -> bool:
+        ours = self._context.settings.path
+        if config is None or config == ours:
+            return True
+        return ours is not None and os.path.realpath(config) == os.path.realpath(ours)
 
     async def _serve(self, call: Call, request: Request) -> None:
         try:
@@ -56,3 +73,27 @@ class Endpoint(Actor[Node]):
             call.fail(
                 Failure(Kind.UNSPECIFIED, f"internal error: {error!r}; see `atenea incidents`")
             )
+
+
+async def confirmed(call: Call, question: str) -> bool:
+    """Put a question to the person at the client of a `Work` request."""
+    answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+
+    def hear(data: bytes) -> None:
+        if not answer.done():
+            answer.set_result(data)
+
+    before, call.on_data = call.on_data, hear
+    call.print(harmless(question), kind=frames.DATA)
+    try:
+        if await answer == frames.CANCEL:
+            raise Failure(Kind.CANCELED, "canceled; nothing was run")
+        return answer.result() == frames.YES
+    finally:
+        call.on_data = before
+
+
+def _cancel(task: asyncio.Task[None], call: Call, data: bytes) -> None:
+    if data == frames.CANCEL:
+        task.cancel()
+        task.add_done_callback(lambda _: call.fail(Failure(Kind.CANCELED, "canceled")))

@@ -12,15 +12,18 @@ from atenea import names
 from atenea.render.text import count
 from atenea.settings import load
 from atenea.store import incidents
+from atenea_actors.capabilities import wiring as capabilities
 from atenea_actors.console import Console
 from atenea_actors.context import Context
 from atenea_actors.control import EndpointNode, Handler
 from atenea_actors.events import EventLog
 from atenea_actors.gateway import wiring as gateway
 from atenea_actors.handover import Handover
+from atenea_actors.own_tree import end_with
 from atenea_actors.processes import Processes
 from atenea_actors.requests import looking, operating
 from atenea_actors.settings_watcher import SettingsWatcher
+from atenea_actors.workflows import wiring as workflows
 from atenea_supervision.core import run_core
 from atenea_supervision.keeper import Tenure
 from atenea_supervision.node import Node
@@ -29,6 +32,7 @@ from atenea_supervision.supervisor import Group
 from atenea_wire import hub, messages
 from atenea_wire.version import VERSION
 
+_YOUNG_OBJECTS_MAX = 20_000  # At Python's 700, a burst of a thousand actors keeps collecting.
 _GROUPS = ("upkeep", "processes", "mcp", "runners", "workflows", "chats", "control")
 HANDLERS: dict[type[messages.Request], Handler] = {
     messages.Status: looking.status,
@@ -41,6 +45,8 @@ HANDLERS: dict[type[messages.Request], Handler] = {
     messages.Reload: operating.reload,
     messages.Shutdown: operating.shutdown,
     **gateway.HANDLERS,
+    **capabilities.HANDLERS,
+    **workflows.HANDLERS,
 }
 
 
@@ -52,8 +58,8 @@ def assemble(context: Context) -> Group:
     # Without its endpoint the core is of no use, so this group alone escalates, up to the keeper.
     control = Group("control", [EndpointNode(context, HANDLERS)])
     groups: list[Node] = [upkeep, Processes(context), control]
-    if context.resident:
-        places = gateway.nodes(context)
+    for wiring in (gateway, capabilities, workflows):
+        places = wiring.nodes(context)
         groups += places.pop("", [])
         for group in groups:
             for node in places.get(group.name, ()):
@@ -67,7 +73,7 @@ def assemble(context: Context) -> Group:
 
 
 def serve(
-    tenure: Tenure, config: str | None, run_directory: str, *, resident: bool, console: bool
+    tenure: Tenure, config: str | None, run_directory: str, *, owner_pid: int | None, console: bool
 ) -> int:
     """Raises `Failure` if it cannot start, before anything has been spawned."""
     handover = Handover(run_directory, replacing=tenure.predecessor is not None)
@@ -88,13 +94,16 @@ def serve(
             spawner,
             settings,
             run_directory=run_directory,
-            resident=resident,
+            resident=owner_pid is None,
             handover=handover,
             events=events,
         )
         context.settings_error = settings_error
         root = assemble(context)
+        if owner_pid:
+            end_with(owner_pid, context)
         gc.freeze()  # Modules and nodes live as long as the core: no collection need visit them.
+        gc.set_threshold(_YOUNG_OBJECTS_MAX)
         gc.enable()
         return root
 

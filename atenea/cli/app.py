@@ -14,13 +14,17 @@ from atenea_wire.failure import invalid
 _MODULES = {
     "tree": ("run", "shutdown", "reload", "status", "start", "stop", "restart", "signal", "use"),
     "history": ("logs", "events", "incidents"),
+    "agents": ("agent", "agent-exec", "traces"),
+    "workflow": ("workflow",),
+    "capabilities": ("ask", "task", "resume", "select", "catalog", "intent", "command"),
+    "upkeep": ("metrics", "backup"),
     "gateway": ("mcp", "detect", "receipts"),
     "clients": ("wrap", "mcp-exec", "dashboard"),
     "config": ("config",),
     "unit": ("service",),
     "about": ("version",),
 }
-_GROUPS = ("config", "unit")  # These modules' commands are subcommands.
+_GROUPS = ("workflow", "config", "unit")  # These modules' commands are subcommands.
 
 
 def _options(

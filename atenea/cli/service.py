@@ -23,7 +23,7 @@ def run(config: str | None, *, detach: bool = False) -> int:
     config = paths.named_settings(config)
     directory = paths.private_dir("run")
     if not detach:
-        return serve(config, directory, resident=True, console=True)
+        return serve(config, directory, console=True)
     pid = start_detached(config)
     print(f"the service is running, pid {pid}; `atenea shutdown` stops it")
     return 0
@@ -33,11 +33,14 @@ def serve(
     config: str | None,
     directory: str,
     *,
-    resident: bool,
+    owner_pid: int | None = None,
     console: bool = False,
     on_locked: Callable[[], object] = lambda: None,
 ) -> int:
-    """Take the lock in `directory`, and keep a core running until it stops."""
+    """Take the lock in `directory`, and keep a core running until it stops.
+
+    With `owner_pid` the tree serves that one command, and ends with it.
+    """
     _fill_standard_streams()
     lock = presence.Presence(directory)
     if not lock.take(presence.KEEPER):
@@ -55,12 +58,12 @@ def serve(
         from atenea_actors import tree
 
         try:
-            return tree.serve(tenure, config, directory, resident=resident, console=console)
+            return tree.serve(tenure, config, directory, owner_pid=owner_pid, console=console)
         except Failure as failure:
             return report_errors(_raise, failure)
 
     try:
-        return keep(core, paths.private_dir("run", "owners"), replace=resident)
+        return keep(core, paths.private_dir("run", "owners"), replace=owner_pid is None)
     except JournalError as error:
         raise unavailable(str(error)) from None
 
@@ -78,6 +81,32 @@ def fork_keeper(body: Callable[[Callable[[], object]], int]) -> int:
     os._exit(report_errors(body, lambda: os.close(writer)))
 
 
+def start_own_tree(config: str | None) -> tuple[int, str]:
+    """A tree for this command alone. Returns its keeper's pid, and where it listens."""
+    owner_pid = os.getpid()
+    trees = paths.private_dir("run", "commands")
+    directory = paths.private_dir("run", "commands", f"{owner_pid}-{os.urandom(4).hex()}")
+
+    def own_tree(on_locked: Callable[[], object]) -> int:
+        import shutil
+
+        os.setsid()  # Ctrl-C is for the command, which cancels its work first.
+        null = os.open(os.devnull, os.O_RDWR)
+        os.dup2(null, 0)
+        os.dup2(null, 1)
+        try:
+            return serve(config, directory, owner_pid=owner_pid, on_locked=on_locked)
+        finally:
+            shutil.rmtree(directory, ignore_errors=True)
+            for name in os.listdir(trees):  # Those of commands that were killed with their trees
+                other = os.path.join(trees, name)
+                starting = os.path.exists(f"/proc/{name.partition('-')[0]}")
+                if not starting and not presence.is_running(other):
+                    shutil.rmtree(other, ignore_errors=True)
+
+    return fork_keeper(own_tree), directory
+
+
 def start_detached(config: str | None) -> int:
     """Start the service in a session of its own. Returns the keeper's pid once it answers."""
     directory = paths.private_dir("run")
@@ -91,7 +120,7 @@ def start_detached(config: str | None) -> int:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(log, 1)
         os.dup2(log, 2)
-        return serve(config, directory, resident=True, on_locked=on_locked)
+        return serve(config, directory, on_locked=on_locked)
 
     pid = fork_keeper(detached)
     from atenea_wire.client import Call, Interrupted, NotRunning

@@ -8,11 +8,13 @@ import re
 from msgspec import Struct
 
 from atenea import paths
-from atenea.settings import agents, processes, repositories, workflow
+from atenea.settings import agents, mcp, processes, profiles, repositories, workflow
 from atenea.settings.agents import AgentType
 from atenea.settings.copies import Families, expand_each
 from atenea.settings.decode import Document, convert, located, parse_toml, read_text
+from atenea.settings.mcp import McpServer
 from atenea.settings.processes import Process
+from atenea.settings.profiles import DesktopProfile
 from atenea.settings.repositories import Repository
 from atenea.settings.schema import SettingsFile
 from atenea_wire.failure import invalid
@@ -33,6 +35,8 @@ class Settings(Struct, frozen=True):
     agents: dict[str, AgentType]
     repositories: dict[str, Repository]
     lanes: dict[str, int]  # How many steps each runs at once; 0 is no ceiling.
+    servers: dict[str, McpServer]
+    profiles: dict[str, DesktopProfile]
 
     @property
     def sensitive(self) -> tuple[str, ...]:
@@ -72,6 +76,7 @@ def parse(text: str, path: str | None) -> Settings:
         families = expand_each(document, "process", processes.PROCESSES_MAX)
         workflow.drop_unsupported(document)
         file = convert(document, SettingsFile)
+        servers = mcp.link(file.mcp_server)
         return Settings(
             path,
             text,
@@ -81,6 +86,8 @@ def parse(text: str, path: str | None) -> Settings:
             agents.link(file.agent),
             repositories.link(file.repository, _directory(path)),
             file.workflow.ceilings(),
+            servers,
+            profiles.link(file.desktop_profile, servers),
         )
 
 

@@ -8,14 +8,18 @@ from msgspec import Meta
 
 from atenea.settings.agents import AgentBlock
 from atenea.settings.decode import Table
+from atenea.settings.mcp import Mcp, McpServer
+from atenea.settings.orchestrator import Orchestrator
 from atenea.settings.processes import Process
+from atenea.settings.profiles import DesktopProfile
 from atenea.settings.repositories import RepositoryBlock, Security
-from atenea.settings.values import Duration, Size
+from atenea.settings.values import Delay, Duration, Size
 from atenea.settings.workflow import Workflow
 
 
 class Core(Table, frozen=True):
     shutdown_grace: Duration = Duration(10)
+    health_probe_every: Delay = Delay(15 * 60)
 
 
 class Logs(Table, frozen=True):
@@ -37,3 +41,7 @@ class SettingsFile(Table, frozen=True):
     security: Security = Security()
     agent: tuple[AgentBlock, ...] = ()
     workflow: Workflow = Workflow()
+    orchestrator: Orchestrator = Orchestrator()
+    mcp: Mcp = Mcp()
+    mcp_server: tuple[McpServer, ...] = ()
+    desktop_profile: tuple[DesktopProfile, ...] = ()

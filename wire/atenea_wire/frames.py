@@ -19,3 +19,7 @@ ERR = b"err"  # For the client's stderr
 GAP = b"gap"  # How many frames were dropped here because the client was not reading
 END = b"end"  # The exit code
 FAIL = b"fail"  # JSON: {"kind", "message"}
+
+# The DATA that a client sends during a request for work
+CANCEL, YES, NO = b"cancel", b"yes", b"no"
+DECLINED = -1  # In END: the request names other settings than this tree runs on.

@@ -1,0 +1,27 @@
+"""A tree that one command built for itself ends with that command."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+
+from atenea_actors.context import Context
+from atenea_supervision import actor
+from atenea_supervision.child import readable
+
+_tasks: set[asyncio.Task[None]] = set()
+
+
+def end_with(owner_pid: int, context: Context) -> None:
+    _tasks.add(asyncio.get_running_loop().create_task(_follow(owner_pid, context)))
+
+
+async def _follow(owner_pid: int, context: Context) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        await readable(os.pidfd_open(owner_pid))
+    # A detached run goes on, and whoever reads the command's stderr must not wait for it.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+    if runs := context.find("workflows"):
+        await runs.until(lambda: not runs.children)
+    actor.ask_to_stop(context.root)

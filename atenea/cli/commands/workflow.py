@@ -1,0 +1,5 @@
+"""The MCP gateway: the bridge, probes and receipts."""
+
+import typer
+
+app = typer.Typer()
