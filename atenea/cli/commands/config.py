@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from atenea import paths
+from atenea.cli.commands import config_import
 from atenea.cli.commands.options import Json
 from atenea.render.text import count, harmless
 from atenea_wire.failure import invalid
@@ -100,15 +101,4 @@ def check(
         print(f"warning: {harmless(note)}", file=sys.stderr)
 
 
-@app.command("import")
-def import_(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A Procfile or a supervisord.conf.")],
-    prefix: Annotated[str, typer.Option(metavar="P", help="Put this before every id.")] = "",
-) -> None:
-    """Print blocks translated from another supervisor's file, fit for >>."""
-    from atenea.imports.translate import translate
-
-    translation = translate(file, prefix)
-    print(translation.toml, end="")
-    for note in translation.notes:
-        print(f"note: {harmless(note)}", file=sys.stderr)
+app.command("import")(config_import.import_)
