@@ -1,0 +1,95 @@
+"""A server's tools: read whole, and sorted into those fit to offer and those that are not."""
+
+from __future__ import annotations
+
+import time
+
+from msgspec import Raw, Struct
+
+from atenea.gateway.client.session import Session
+from atenea_wire.failure import unavailable
+from atenea_wire.mcp import eras, http, rpc
+from atenea_wire.mcp.lines import MESSAGE_MAX_BYTES
+from atenea_wire.mcp.rpc import Fields, RpcError
+
+_PAGES_MAX = 1000
+_TOOLS_MAX = 10_000
+
+
+class Tool(Struct, frozen=True):
+    fields: Fields  # As the server wrote them
+    mirrors: http.Mirrors = {}
+    legacy_output_schema: object | None = None
+
+
+class Catalog:
+    def __init__(self) -> None:
+        self.tools: dict[str, Tool] = {}
+        self.withheld: dict[str, str] = {}  # Why, by name
+        self.expires_s: float | None = None  # For a server that does not announce changes
+
+    def add(self, raw: Raw, over_http: bool) -> None:
+        fields = rpc.peek(raw, Fields) or {}
+        name = rpc.peek(fields.get("name"), str)
+        try:
+            if not name:
+                raise ValueError("it has no name")
+            self.tools.setdefault(name, _examine(fields, over_http))
+        except ValueError as flaw:
+            self.withheld[name or f"#{len(self.tools) + len(self.withheld) + 1}"] = str(flaw)
+
+
+class _Page(Struct, rename="camel"):
+    tools: list[Raw]
+    next_cursor: str | None = None
+    ttl_ms: float | None = None
+
+
+async def fetch(session: Session, *, over_http: bool) -> Catalog:
+    """Raises `Failure`."""
+    catalog, size_bytes = Catalog(), 0
+    cursors: list[str] = []
+    while True:
+        try:
+            raw = await session.request("tools/list", {"cursor": cursors[-1]} if cursors else {})
+            page = rpc.read(raw, _Page, "its answer")
+        except RpcError as refusal:
+            if refusal.error.code == rpc.METHOD_NOT_FOUND:
+                return catalog
+            raise unavailable(f"tools/list failed: {refusal}") from None
+        size_bytes += len(raw)
+        if len(catalog.tools) + len(page.tools) > _TOOLS_MAX or size_bytes > MESSAGE_MAX_BYTES:
+            limits = f"{_TOOLS_MAX:,} tools or {MESSAGE_MAX_BYTES >> 20} MiB"
+            raise unavailable(f"its list of tools is above the limit of {limits}")
+        for entry in page.tools:
+            catalog.add(entry, over_http)
+        if page.ttl_ms is not None and not session.announces_changes:
+            catalog.expires_s = time.monotonic() + page.ttl_ms / 1000
+        if page.next_cursor is None or page.next_cursor in cursors:
+            return catalog
+        cursors.append(page.next_cursor)
+        if len(cursors) == _PAGES_MAX:
+            catalog.withheld["(the rest)"] = f"the list goes on beyond {_PAGES_MAX:,} pages"
+            return catalog
+
+
+def _examine(fields: Fields, over_http: bool) -> Tool:
+    """Clients refuse a whole list for one such tool, and so do the models' APIs."""
+    schema = rpc.peek(fields.get("inputSchema"), Fields)
+    if schema is None or rpc.peek(schema.get("type"), str) != "object":
+        raise ValueError('its inputSchema is not of type "object"')
+    for keyword in ("anyOf", "oneOf", "allOf"):
+        if keyword in schema:
+            raise ValueError(f"its inputSchema has {keyword} at the top")
+    for key, kind in (("description", str), ("annotations", Fields), ("outputSchema", Fields)):
+        if key in fields and rpc.peek(fields[key], kind) is None:
+            if bytes(fields.pop(key)) != b"null":
+                raise ValueError(f"its {key} has the wrong type")
+    try:
+        mirrors = http.mirrors(fields["inputSchema"])
+    except ValueError:
+        if over_http:
+            raise
+        mirrors = {}
+    output = fields.get("outputSchema")
+    return Tool(fields, mirrors, eras.legacy_output_schema(output) if output else None)

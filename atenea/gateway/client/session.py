@@ -1,0 +1,187 @@
+"""A client's side of one MCP connection, in either era: ids, progress and cancellation.
+
+A subclass carries the bytes. Nothing here knows of chats, so anything may call a server with it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from typing import Any, Protocol
+
+from msgspec import Raw
+
+from atenea_wire.failure import Failure, Kind
+from atenea_wire.mcp import eras, rpc
+from atenea_wire.mcp.http import Mirrors
+from atenea_wire.mcp.rpc import Fields, Message, RpcError
+
+
+class Unsent(Failure):
+    """The server cannot have acted on the request, so another session may be given it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Kind.UNAVAILABLE, message)
+
+
+class Waiter(Protocol):
+    """Hears of exactly one of `answered` and `failed`, unless it cancels first."""
+
+    def answered(self, message: Message) -> None: ...
+    def failed(self, failure: Failure) -> None: ...
+    def progressed(self, params: Fields) -> None: ...
+
+
+class Owner:
+    """Hears what a server does unasked. Override what you need."""
+
+    def said(self, output: bytes) -> None:
+        """Log messages, and output that is no message."""
+
+    def tools_changed(self) -> None: ...
+
+    def asked(self, session: Session, request: Message) -> bool:
+        """Whether it takes on a request of the server's, which it then answers with `post`."""
+        return False
+
+    def broke(self, session: Session, reason: str, *, forgotten: bool = False) -> None:
+        """The session is of no more use. `forgotten`: the server is well, but has lost it."""
+
+
+class Session(ABC):
+    def __init__(self, owner: Owner) -> None:
+        self.owner = owner
+        self.version = ""  # The handshake sets this and the next three.
+        self.modern = False
+        self.server_info: dict[str, Any] = {}
+        self.capabilities: dict[str, Any] = {}
+        self.pending: dict[int, Waiter] = {}
+        self._last_id = 0
+        self._ended: Failure | None = None
+
+    @abstractmethod
+    def post(self, line: bytes, method: str | None = None) -> None:
+        """Send a notification, or an answer to the server."""
+
+    @abstractmethod
+    def _send(self, id: int, line: bytes, method: str, params: Any, mirrors: Mirrors) -> None:
+        """Raises `Failure` if it cannot."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def watch(self) -> None:
+        """Hear of changes to the tools until cancelled, where that takes an open request."""
+        if self.modern and self.announces_changes:
+            while True:
+                try:
+                    wanted = {"notifications": {"toolsListChanged": True}}
+                    await self.request("subscriptions/listen", wanted)
+                except RpcError:
+                    self.capabilities["tools"] = {}
+                    return
+                except Failure:
+                    pass
+                await asyncio.sleep(1)
+                self.owner.tools_changed()  # Nobody was listening meanwhile.
+
+    @property
+    def announces_changes(self) -> bool:
+        tools = self.capabilities.get("tools")
+        return isinstance(tools, dict) and tools.get("listChanged") is True
+
+    def begin(
+        self,
+        waiter: Waiter,
+        method: str,
+        params: dict[str, Any],
+        *,
+        progress: bool = False,
+        capabilities: object = rpc.EMPTY,
+        mirrors: Mirrors = {},
+    ) -> int:
+        """Send a request, and return its id. Raises `Failure` if it cannot be sent."""
+        if self._ended:
+            raise Unsent(self._ended.message)
+        self._last_id = id = self._last_id + 1
+        if progress:
+            params.setdefault("_meta", {})["progressToken"] = id
+        if self.modern or method == "server/discover":
+            meta = params.setdefault("_meta", {})
+            meta[eras.PROTOCOL_VERSION] = eras.MODERN
+            meta[eras.CLIENT_CAPABILITIES] = capabilities
+            meta[eras.CLIENT_INFO] = eras.IDENTITY
+        self._send(id, rpc.request(id, method, params), method, params, mirrors)
+        self.pending[id] = waiter
+        return id
+
+    def cancel(self, id: int, reason: str) -> None:
+        """A late answer is dropped."""
+        if self.pending.pop(id, None):
+            self._withdraw(id, reason)
+
+    async def request(self, method: str, params: dict[str, Any], mirrors: Mirrors = {}) -> Raw:
+        """The result. Raises `RpcError` for the server's refusal, and `Failure` for no answer."""
+        waiter = _Future()
+        id = self.begin(waiter, method, params, mirrors=mirrors)
+        try:
+            message = await waiter.future
+        except asyncio.CancelledError:
+            if method in ("initialize", "server/discover", "ping"):
+                self.pending.pop(id, None)  # The protocol has no cancelling of a handshake.
+            self.cancel(id, "no longer wanted")
+            raise
+        if error := message.error:
+            raise RpcError(error.code, error.message, error.data or None)
+        return message.result
+
+    def abort(self, failure: Failure) -> None:
+        """Fail all that is pending, and send nothing more."""
+        self._ended = self._ended or failure
+        for id in list(self.pending):
+            self._fail(id, failure)
+
+    def _withdraw(self, id: int, reason: str) -> None:
+        method = "notifications/cancelled"
+        self.post(rpc.notification(method, {"requestId": id, "reason": reason}), method)
+
+    def _fail(self, id: object, failure: Failure) -> None:
+        if isinstance(id, int) and (waiter := self.pending.pop(id, None)):
+            waiter.failed(failure)
+
+    def _receive(self, message: Message) -> None:
+        if message.method is None:
+            if waiter := self.pending.pop(message.id, None):  # type: ignore[arg-type]
+                waiter.answered(message)
+        elif isinstance(message.id, int | str):  # Its ids are its own, even where they equal ours.
+            self._answer(message.id, message)
+        elif message.method == "notifications/progress":
+            params = rpc.peek(message.params, Fields) or {}
+            if waiter := self.pending.get(rpc.peek(params.get("progressToken"), int)):
+                waiter.progressed(params)
+        elif message.method == eras.TOOLS_CHANGED:
+            self.owner.tools_changed()
+        elif message.method == "notifications/message":
+            self.owner.said(bytes(message.params) + b"\n")
+
+    def _answer(self, id: rpc.Id, request: Message) -> None:
+        if request.method == "ping":
+            self.post(rpc.result(id, rpc.EMPTY))
+        elif not self.owner.asked(self, request):
+            refusal = rpc.Error(rpc.METHOD_NOT_FOUND, f"{request.method} is not offered")
+            self.post(rpc.error(id, refusal))
+
+
+class _Future:
+    def __init__(self) -> None:
+        self.future: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+
+    def answered(self, message: Message) -> None:
+        if not self.future.done():
+            self.future.set_result(message)
+
+    def failed(self, failure: Failure) -> None:
+        if not self.future.done():
+            self.future.set_exception(failure)
+
+    def progressed(self, params: Fields) -> None: ...
