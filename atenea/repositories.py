@@ -2,21 +2,45 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import re
+from collections import deque
 
 from atenea.confinement import inside
 from atenea.settings.decode import suggestion
 from atenea.settings.load import Settings
-from atenea.settings.repositories import Repository
+from atenea.settings.repositories import Repository, Vcs
 from atenea_wire.failure import invalid, not_found
+
+_NAMES_SAMPLED = 2000
+_NOT_SOURCE = ("node_modules", "vendor", "target", "dist", "build", "venv", "__pycache__")
+_LANGUAGES = {
+    "go": "go",
+    "py": "python",
+    "rs": "rust",
+    "java": "java",
+    "php": "php",
+    "cs": "csharp",
+    "ts": "typescript",
+    "tsx": "typescript",
+    "js": "javascript",
+    "jsx": "javascript",
+    "c": "c",
+    "cc": "cpp",
+    "cpp": "cpp",
+    "rb": "ruby",
+    "kt": "kotlin",
+    "swift": "swift",
+}
 
 
 def choose(settings: Settings, repo_id: str | None, cwd: str) -> Repository:
     """The repository named, or else the first of these that there is.
 
-    The deepest declared one that holds `cwd`, the git root that holds it, the only declared
-    one, and `cwd` itself.
+    The deepest declared one or git root that holds `cwd`, the only declared one, and `cwd`
+    itself.
     """
     repository = _find(settings.repositories, repo_id, os.path.realpath(cwd))
     if not os.path.isdir(repository.root):
@@ -49,12 +73,36 @@ def _find(declared: dict[str, Repository], repo_id: str | None, here: str) -> Re
             hint = suggestion(repo_id, declared) or f" (declared: {known})"
             raise not_found(f'repository "{repo_id}" is not declared{hint}')
         return declared[repo_id]
-    if holding := [r for r in declared.values() if inside(r.root, here) is not None]:
-        return max(holding, key=lambda repository: len(repository.root))
     root = git_root(here)
-    if root is None and len(declared) == 1:
+    if holding := [r for r in declared.values() if inside(r.root, here) is not None]:
+        deepest = max(holding, key=lambda repository: len(repository.root))
+        if root is None or len(root) <= len(deepest.root):
+            return deepest
+    elif root is None and len(declared) == 1:
         return next(iter(declared.values()))
-    root = root or here
+    return undeclared(declared, root or here)
+
+
+def undeclared(declared: dict[str, Repository], root: str) -> Repository:
     name = "-".join(re.findall(r"[a-z0-9]+(?:[._][a-z0-9]+)*", os.path.basename(root).lower()))
     # An undeclared directory must not pass for the declared repository that shares its name.
-    return Repository(name if name and name not in declared else root, root, declared=False)
+    name = name if name and name not in declared else root
+    vcs: Vcs = "present" if os.path.lexists(os.path.join(root, ".git")) else "absent"
+    return Repository(name, root, declared=False, vcs=vcs)
+
+
+def languages(repository: Repository) -> tuple[str, ...]:
+    """As declared, or else as the names of the files nearest its root suggest."""
+    if repository.languages is not None:
+        return repository.languages
+    found = set()
+    directories, left = deque([repository.root]), _NAMES_SAMPLED
+    while directories and left > 0:
+        with contextlib.suppress(OSError), os.scandir(directories.popleft()) as entries:
+            for entry in itertools.islice(entries, _NAMES_SAMPLED // 4):
+                left -= 1
+                if not entry.is_dir(follow_symlinks=False):
+                    found.add(_LANGUAGES.get(entry.name.rpartition(".")[2]))
+                elif not entry.name.startswith(".") and entry.name not in _NOT_SOURCE:
+                    directories.append(entry.path)
+    return tuple(sorted(filter(None, found)))

@@ -49,6 +49,10 @@ def read_text(path: str, limit_bytes: int = FILE_MAX_BYTES) -> str:
         raise invalid(f"cannot be read: {error.strerror}") from None
     if len(data) > limit_bytes:
         raise invalid(f"the file is larger than the limit of {limit_bytes >> 20} MiB")
+    return as_text(data)
+
+
+def as_text(data: bytes) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:

@@ -8,7 +8,8 @@ import re
 from msgspec import Struct
 
 from atenea import paths
-from atenea.settings import agents, mcp, processes, profiles, repositories, workflow
+from atenea.catalog import model as catalogs
+from atenea.settings import agents, mcp, orchestrator, processes, profiles, repositories, workflow
 from atenea.settings.agents import AgentType
 from atenea.settings.copies import Families, expand_each
 from atenea.settings.decode import Document, convert, located, parse_toml, read_text
@@ -22,6 +23,18 @@ from atenea_wire.version import CONTRACT
 
 BUILTIN = "built-in"
 BUILTIN_PATH = os.path.join(os.path.dirname(__file__), "builtin.toml")
+CATALOG_PATH = os.path.join(os.path.dirname(__file__), "catalog.toml")
+
+
+class Overlay(Struct, frozen=True):
+    """What a repository's own settings file contributed."""
+
+    path: str
+    keys: tuple[str, ...]
+    repository: Repository
+    rules: tuple[catalogs.Rule, ...]
+    sensitive: tuple[str, ...]
+    agents: tuple[str, ...]
 
 
 class Settings(Struct, frozen=True):
@@ -37,6 +50,13 @@ class Settings(Struct, frozen=True):
     lanes: dict[str, int]  # How many steps each runs at once; 0 is no ceiling.
     servers: dict[str, McpServer]
     profiles: dict[str, DesktopProfile]
+    catalog: catalogs.Catalog
+    served_by: dict[str, str]  # The runner of each implementation that has one
+    overlay: Overlay | None = None
+
+    @property
+    def runners(self) -> list[str]:
+        return list(dict.fromkeys((*self.file.orchestrator.runners, *self.served_by.values())))
 
     @property
     def sensitive(self) -> tuple[str, ...]:
@@ -64,7 +84,7 @@ def load(path: str | None) -> Settings:
 
 def read(path: str | None) -> str:
     with located(f"settings {path or BUILTIN}"):
-        return read_text(path or BUILTIN_PATH)
+        return read_text(path) if path else read_text(BUILTIN_PATH) + read_text(CATALOG_PATH)
 
 
 def parse(text: str, path: str | None) -> Settings:
@@ -72,11 +92,13 @@ def parse(text: str, path: str | None) -> Settings:
         document = parse_toml(text)
         _check_contract(document.get("contract"))
         if document.get("extends") == "builtin":
-            document = _extend(parse_toml(read_text(BUILTIN_PATH)), document)
+            document = _extend(parse_toml(read(None)), document)
         families = expand_each(document, "process", processes.PROCESSES_MAX)
         workflow.drop_unsupported(document)
         file = convert(document, SettingsFile)
         servers = mcp.link(file.mcp_server)
+        catalog = catalogs.link(file.capability, file.implementation)
+        catalogs.check_rules(file.selector.rule, catalog, [each.id for each in file.repository])
         return Settings(
             path,
             text,
@@ -88,6 +110,8 @@ def parse(text: str, path: str | None) -> Settings:
             file.workflow.ceilings(),
             servers,
             profiles.link(file.desktop_profile, servers),
+            catalog,
+            orchestrator.link(file.orchestrator, catalog, servers),
         )
 
 

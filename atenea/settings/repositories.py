@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec import Struct
 
@@ -13,6 +14,10 @@ from atenea.confinement import SENSITIVE
 from atenea.settings.decode import Table, refuse_repeats
 from atenea_wire.failure import invalid
 
+Scale = Literal["", "small", "medium", "large"]
+Vcs = Literal["", "present", "absent"]
+SCALES = ("small", "medium", "large")
+FACTS = ("languages", "scale", "vcs", "indexed_by")
 _SLUG = re.compile(r"[a-z0-9]+(?:[._-][a-z0-9]+)*")
 
 
@@ -24,15 +29,28 @@ def check_slug(key: str, name: str) -> None:
         )
 
 
+def check_scale_range(least: Scale, most: Scale) -> None:
+    if least and most and SCALES.index(least) > SCALES.index(most):
+        raise ValueError("min_scale is above max_scale, so no repository could fit")
+
+
 class Repository(Struct, frozen=True):
     id: str
     root: str  # Absolute, with symbolic links resolved.
     declared: bool = True
+    languages: tuple[str, ...] | None = None  # None: nobody has said, so they are detected.
+    scale: Scale = ""
+    vcs: Vcs = ""
+    indexed_by: tuple[str, ...] = ()
 
 
 class RepositoryBlock(Table, frozen=True):
     id: str
     path: str
+    languages: tuple[str, ...] | None = None
+    scale: Scale = ""
+    vcs: Vcs = ""
+    indexed_by: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_slug("id", self.id)
@@ -60,5 +78,5 @@ def link(blocks: Sequence[RepositoryBlock], directory: str) -> dict[str, Reposit
                 f'repository "{block.id}": path: "{block.path}" is Atenea\'s own settings '
                 "directory; write the repository's absolute path"
             )
-        linked[block.id] = Repository(block.id, root)
+        linked[block.id] = Repository(block.id, root, **{key: getattr(block, key) for key in FACTS})
     return linked

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -12,7 +13,7 @@ from atenea.settings.load import Settings
 from atenea.settings.processes import Port, Process
 from atenea.settings.values import Delay, Duration, Signal, Size
 
-_SECRET_TABLES = ("env", "headers")
+_HIDDEN = "(hidden)"
 
 
 def effective(settings: Settings) -> Document:
@@ -32,16 +33,27 @@ def _with_defaults(block: Process) -> Process:
     )
 
 
+def _stated(table: msgspec.Struct) -> Iterator[tuple[str, Any]]:
+    """An empty list is stated wherever leaving it out would mean something else."""
+    keys, values = table.__struct_encode_fields__, msgspec.structs.astuple(table)
+    defaults = dict(zip(reversed(keys), reversed(table.__struct_defaults__), strict=False))
+    for key, item in zip(keys, values, strict=True):
+        if item is not None and not (item == () and defaults.get(key) == ()):
+            yield key, item
+
+
+def _entry(key: str, item: Any) -> Any:
+    if key in ("env", "headers"):
+        return dict.fromkeys(as_table(item), _HIDDEN)
+    if key == "index_env":
+        return [f"{name}={_HIDDEN}" for name in as_table(item)]
+    return _HIDDEN if key == "token" and item else _plain(item)
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
-        fields = zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True)
-        return {
-            key: dict.fromkeys(as_table(item), "(hidden)")
-            if key in _SECRET_TABLES
-            else _plain(item)
-            for key, item in fields
-            if item not in (None, (), {})
-        }
+        shown = {key: _entry(key, item) for key, item in _stated(value)}
+        return {key: item for key, item in shown.items() if item != {}}
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):

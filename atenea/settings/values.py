@@ -87,6 +87,12 @@ class Signal(int):
         return signal.Signals(int(self)).name.removeprefix("SIG")
 
 
+def check_absolute(key: str, path: str) -> None:
+    """For a path that a service reads long after, and far from, the shell that wrote it."""
+    if path and (not path.startswith("/") or "\0" in path):
+        raise ValueError(f'{key}: write an absolute path, or "" for the default')
+
+
 def format_duration(seconds: float) -> str:
     """In the form that `Delay.parse` reads back: "6h0m0s", "1.5s", "80ms"."""
     if 0 < seconds < 1:
