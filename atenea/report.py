@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from atenea import names
+from atenea.gateway.grants import ungranted
 from atenea.settings.load import Settings
+from atenea.settings.mcp import McpServer
+from atenea_wire.mcp.messages import Probed
 from atenea_wire.messages import Named, Node, Report
 
 
@@ -63,8 +66,46 @@ def declared_tree(settings: Settings | None) -> Node:
         )
         for block in (settings.processes.values() if settings else ())
     ]
-    group = Node("processes", "supervisor", "stopped", children=processes)
-    return Node(names.ROOT, "supervisor", "stopped", children=[group])
+    groups = [Node("processes", "supervisor", "stopped", children=processes)]
+    if settings and settings.servers:
+        groups.append(group := Node("mcp", "supervisor", "stopped"))
+        for server in settings.servers.values():
+            if server.raw:
+                mode = server.policy.mode.value
+                row = Node(f"mcp/{server.id}", "mcp", "stopped", lifecycle=mode, note=mode)
+                group.children.append(row)
+        complete_servers(group, settings, {})
+    return Node(names.ROOT, "supervisor", "stopped", children=groups)
+
+
+def complete_servers(group: Node, settings: Settings, probed: Mapping[str, Probed]) -> None:
+    """Add to the `mcp` group what the settings say of its backends, and the other servers."""
+    rows = {row.path: row for row in group.children}
+    grant = settings.file.orchestrator.client_grant
+    for id, server in settings.servers.items():
+        if not server.raw:
+            group.children.append(row := _pointer(server, probed.get(id)))
+        elif (found := rows.get(f"mcp/{id}")) is None:
+            continue
+        elif short := ungranted(server, grant):
+            row, found.hint = found, found.hint or short
+            row.details = row.details | {"ungranted": short}
+        else:
+            row = found
+        if server.dashboard:
+            row.details = row.details | {"dashboard": server.dashboard}
+            row.note = f"{row.note}, dashboard {server.dashboard}"
+
+
+def _pointer(server: McpServer, probed: Probed | None) -> Node:
+    """Its clients run it or reach it themselves, so its state is that of its last probe."""
+    row = Node(f"mcp/{server.id}", "mcp_pointer", "stopped", note="not raw, and not yet probed")
+    row.details = {"transport": server.transport, "where": server.where}
+    if probed:
+        row.state = "ready" if probed.reachable else "down"
+        row.well, row.reason = probed.reachable, probed.reason
+        row.note, row.hint = "not raw; as last probed", None if row.well else "atenea detect"
+    return row
 
 
 def named(tree: Node, settings: Settings | None) -> list[Named]:

@@ -44,8 +44,8 @@ def resolve(
     if server.needs_project and project is None:
         raise invalid(f"it uses {PROJECT}, so its client must be started inside a git repository")
     env = {name: substitute(text, environment) for name, text in as_table(server.env).items()}
-    written = (substitute(server.cwd or ".", environment),)
-    written += tuple(substitute_argv(server.command, environment))
+    written = [substitute(server.cwd or ".", environment)]
+    written += substitute_argv(server.command, environment)
     # Last, so that nothing in a directory's name is taken for a variable.
     cwd, program, *args = (word.replace(PROJECT, project or "") for word in written)
     argv = [os.path.expanduser(program), *args]

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from atenea import paths, permissions, repositories
 from atenea.confinement import inside
+from atenea.gateway.grants import how_to_grant
 from atenea.settings.decode import suggestion
 from atenea.settings.load import Settings
 from atenea.settings.repositories import Repository
@@ -84,11 +85,6 @@ def schema_of(struct: type) -> dict[str, Any]:
     schema: dict[str, Any] = named.pop(top["$ref"].rpartition("/")[2])
     schema.pop("title", None)
     return schema | ({"$defs": named} if named else {})
-
-
-def how_to_grant(effects: Iterable[str]) -> str:
-    quoted = ", ".join(f'"{effect}"' for effect in effects)
-    return f"add {quoted} to client_effects under [orchestrator] in the settings"
 
 
 def project_of(cwd: str) -> str | None:

@@ -2,29 +2,41 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 import msgspec
 
 from atenea.render.text import columns
 from atenea.settings.load import Settings
+from atenea.settings.mcp import McpServer
+from atenea.settings.processes import Process
 from atenea_wire.messages import Change
+
+Block = TypeVar("Block", Process, McpServer)
 
 
 def changes(old: Settings | None, new: Settings) -> list[Change]:
     """With no `old`, what starting the service would do."""
-    before = old.processes if old else {}
-    found = [Change("stop", f"processes/{name}") for name in before if name not in new.processes]
-    for name, block in new.processes.items():
-        path = f"processes/{name}"
-        if name not in before:
-            found.append(Change("add" if block.lifecycle == "on_demand" else "start", path))
-        elif not block.launches_like(before[name]):
-            found.append(Change("restart", path))
-        elif block != before[name]:
-            found.append(Change("update", path))
+    found = _of_group("processes", old.processes if old else {}, new.processes)
+    found += _of_group("mcp", old.servers if old else {}, new.servers)
     if old:
         was, now = msgspec.structs.asdict(old.file), msgspec.structs.asdict(new.file)
-        tables = (key for key in now if key not in ("contract", "extends", "process"))
+        tables = (key for key in now if key not in ("contract", "extends", "process", "mcp_server"))
         found += [Change("update", f"[{key}]") for key in tables if was[key] != now[key]]
+    return found
+
+
+def _of_group(group: str, old: Mapping[str, Block], new: Mapping[str, Block]) -> list[Change]:
+    found = [Change("stop", f"{group}/{name}") for name in old if name not in new]
+    for name, block in new.items():
+        path = f"{group}/{name}"
+        if name not in old:
+            found.append(Change("add" if block.policy.mode == "on_demand" else "start", path))
+        elif not block.launches_like(old[name]):
+            found.append(Change("restart", path))
+        elif block != old[name]:
+            found.append(Change("update", path))
     return found
 
 

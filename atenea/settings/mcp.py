@@ -24,7 +24,7 @@ PROBE_TIMEOUT_S = 10.0
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", re.IGNORECASE)
 _LISTEN = re.compile(r"(127(?:\.[0-9]{1,3}){3}|localhost|\[::1\]):([0-9]{1,5})")
 # A change to any other key applies to the running server.
-_LAUNCH_KEYS = ("url", "command", "env", "headers", "cwd", "protocol_mode")
+_LAUNCH_KEYS = ("url", "command", "env", "headers", "cwd", "protocol_mode", "raw", "per_chat")
 _RAW_KEYS = (
     *("instance", "tools", "effects", "tool", "lifecycle", "idle_timeout", "restart_limit"),
     *("restart_delay", "stable_after", "ready_timeout", "max_memory", "revive_after"),

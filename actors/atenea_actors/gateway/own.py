@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from functools import partial
 from importlib import import_module
 
 from msgspec import Struct, structs
 
 from atenea.gateway.tools import Tool, ToolCall, reachable, schema_of
+from atenea.repositories import languages
+from atenea.settings.repositories import Repository
 from atenea_actors.context import Context
 from atenea_wire.failure import denied
 
@@ -50,4 +53,13 @@ def tools(context: Context) -> dict[str, Tool]:
 async def _repositories(context: Context, call: ToolCall) -> object:
     call.parse(_NoArguments)
     found = reachable(context.settings, call.chat).values()
-    return {"repositories": [{"id": one.id, "path": one.root} for one in found]}
+    return {"repositories": await asyncio.to_thread(list, map(_describe, found))}
+
+
+def _describe(repository: Repository) -> dict[str, object]:
+    return {
+        "id": repository.id,
+        "path": repository.root,
+        "languages": languages(repository) if os.path.isdir(repository.root) else (),
+        "indexed_by": repository.indexed_by,
+    }

@@ -82,9 +82,10 @@ def _examine(fields: Fields, over_http: bool) -> Tool:
         if keyword in schema:
             raise ValueError(f"its inputSchema has {keyword} at the top")
     for key, kind in (("description", str), ("annotations", Fields), ("outputSchema", Fields)):
-        if key in fields and rpc.peek(fields[key], kind) is None:
-            if bytes(fields.pop(key)) != b"null":
-                raise ValueError(f"its {key} has the wrong type")
+        if fields.get(key) == rpc.NULL:
+            del fields[key]
+        elif key in fields and rpc.peek(fields[key], kind) is None:
+            raise ValueError(f"its {key} has the wrong type")
     try:
         mirrors = http.mirrors(fields["inputSchema"])
     except ValueError:

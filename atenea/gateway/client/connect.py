@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 
 from atenea.gateway.client import catalog
-from atenea.gateway.client.handshake import shake_hands
+from atenea.gateway.client.handshake import LEGACY_FIRST, shake_hands
 from atenea.gateway.client.session import Owner, Session
 from atenea.gateway.client.stdio import StdioSession
 from atenea.gateway.target import Redactor, Target, resolve
@@ -85,7 +85,7 @@ async def probe(
     attempt = _Attempt(spawner, server, target, tools)
     probed = await attempt.run(server.protocol_mode)
     if attempt.left_early and server.protocol_mode == "auto":
-        probed = await attempt.run("legacy")  # Some servers exit at any other first request.
+        probed = await attempt.run(LEGACY_FIRST)
     return probed
 
 

@@ -15,13 +15,20 @@ from atenea_wire.mcp.rpc import RpcError
 
 _SILENCE_S = 1.0  # Some legacy servers never answer a method that they do not know.
 _MODERN_ERRORS = (rpc.HEADER_MISMATCH, rpc.MISSING_CAPABILITY, rpc.UNSUPPORTED_VERSION)
+LEGACY_FIRST = "legacy-first"  # For a server that exits at any other first request
 
 
 async def shake_hands(session: Session, mode: str, capabilities: object = rpc.EMPTY) -> None:
-    """`mode` is a `protocol_mode`. Raises `Failure`, and has no time limit of its own."""
+    """`mode` is a `protocol_mode` or LEGACY_FIRST. Raises `Failure`, and has no time limit."""
     try:
         if mode == "legacy":
             _adopt_legacy(session, await _initialize(session, capabilities))
+        elif mode == LEGACY_FIRST:
+            try:
+                _adopt_legacy(session, await _initialize(session, capabilities))
+            except RpcError:
+                if not await _discover(session):
+                    raise
         elif mode == "auto":
             await _either(session, capabilities)
         elif not await _discover(session):

@@ -9,6 +9,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 import aiohttp
+from msgspec import Raw
 
 from atenea.gateway.client.session import Owner, Session, Unsent
 from atenea_wire.failure import Failure, unavailable
@@ -80,7 +81,7 @@ class HttpSession(Session):
         if self.modern and method == "tools/call":
             texts = {http.NAME: params["name"]}
             if mirrors:
-                texts |= http.mirrored(mirrors, rpc.Raw(rpc.encode(params.get("arguments"))))
+                texts |= http.mirrored(mirrors, Raw(rpc.encode(params.get("arguments"))))
             headers |= {name: http.to_header(text) for name, text in texts.items()}
         self._requests[id] = task = asyncio.create_task(self._exchange(id, line, headers))
         task.add_done_callback(lambda _: self._requests.pop(id))

@@ -56,6 +56,8 @@ class Session(ABC):
         self.server_info: dict[str, Any] = {}
         self.capabilities: dict[str, Any] = {}
         self.pending: dict[int, Waiter] = {}
+        self.heard = 0  # How many messages the server has sent
+        self.abandoned_at = -1  # `heard`, when a request was last given up on
         self._last_id = 0
         self._ended: Failure | None = None
 
@@ -98,7 +100,7 @@ class Session(ABC):
         *,
         progress: bool = False,
         capabilities: object = rpc.EMPTY,
-        mirrors: Mirrors = {},
+        mirrors: Mirrors | None = None,
     ) -> int:
         """Send a request, and return its id. Raises `Failure` if it cannot be sent."""
         if self._ended:
@@ -111,16 +113,19 @@ class Session(ABC):
             meta[eras.PROTOCOL_VERSION] = eras.MODERN
             meta[eras.CLIENT_CAPABILITIES] = capabilities
             meta[eras.CLIENT_INFO] = eras.IDENTITY
-        self._send(id, rpc.request(id, method, params), method, params, mirrors)
+        self._send(id, rpc.request(id, method, params), method, params, mirrors or {})
         self.pending[id] = waiter
         return id
 
     def cancel(self, id: int, reason: str) -> None:
         """A late answer is dropped."""
         if self.pending.pop(id, None):
+            self.abandoned_at = self.heard
             self._withdraw(id, reason)
 
-    async def request(self, method: str, params: dict[str, Any], mirrors: Mirrors = {}) -> Raw:
+    async def request(
+        self, method: str, params: dict[str, Any], mirrors: Mirrors | None = None
+    ) -> Raw:
         """The result. Raises `RpcError` for the server's refusal, and `Failure` for no answer."""
         waiter = _Future()
         id = self.begin(waiter, method, params, mirrors=mirrors)
@@ -150,6 +155,7 @@ class Session(ABC):
             waiter.failed(failure)
 
     def _receive(self, message: Message) -> None:
+        self.heard += 1
         if message.method is None:
             if waiter := self.pending.pop(message.id, None):  # type: ignore[arg-type]
                 waiter.answered(message)

@@ -19,6 +19,7 @@ from atenea_wire.mcp.lines import MESSAGE_MAX_BYTES, TOO_LARGE, Splitter, Unread
 from atenea_wire.mcp.rpc import RpcError
 
 _CHUNK_BYTES = 1 << 16
+_PIPE_BYTES = 1 << 20  # The most that a pipe can hold
 _UNREAD_MAX_BYTES = 2 * MESSAGE_MAX_BYTES
 _EXIT_PATIENCE_S = 0.5  # A closed pipe mostly means an exit, whose status says more.
 _LONG_LINE_PATIENCE_S = 5.0
@@ -69,6 +70,12 @@ class StdioSession(Session):
         """End its input, which is how a server is asked to leave, and give it time to."""
         self._close_input()
         await self.child.wait(min(patience_s, _EXIT_PATIENCE_S))
+
+    def take_last_words(self) -> None:
+        """After an exit: an answer that is still in the pipe is an answer."""
+        with contextlib.suppress(BlockingIOError):
+            if self._output >= 0:
+                self._take(self._lines.feed(os.read(self._output, _PIPE_BYTES)))
 
     async def close(self) -> None:
         self.abort(unavailable("it was stopped"))

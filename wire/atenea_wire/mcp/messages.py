@@ -32,6 +32,7 @@ class Offered(Struct, frozen=True):
     settings: str
     grant: list[str]
     tools: list[str]
+    owners: list[str]  # Of each tool: Atenea, or a server's id
     unanswered: list[str]  # Why each backend whose tools are missing has none
     warnings: list[str]
 
@@ -46,7 +47,7 @@ class Detect(Work, frozen=True):
 class Probe(Work, frozen=True):
     """Try `[[mcp_server]]` blocks that no file declares. Answered with a list of `Probed`."""
 
-    blocks: list[dict[str, Any]] = []
+    blocks: tuple[dict[str, Any], ...] = ()
     directory: str = "/"
 
 

@@ -26,6 +26,7 @@ UNSUPPORTED_VERSION = -32022
 
 ABSENT = Raw()
 EMPTY = Raw(b"{}")
+NULL = Raw(b"null")
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -94,9 +95,20 @@ def split_batch(line: bytes) -> list[bytes]:
 def read(raw: Raw, into: type[T], what: str = "params") -> T:
     """Raises `RpcError` if it has another shape."""
     try:
-        return msgspec.json.decode(EMPTY if raw == _NULL else raw, type=into)
+        return msgspec.json.decode(EMPTY if raw == NULL else raw, type=into)
     except (ValueError, RecursionError) as error:
         raise RpcError(INVALID_PARAMS, f"{what}: {error}") from None
+
+
+def is_object(raw: Raw) -> bool:
+    return memoryview(raw)[0] == ord("{")
+
+
+def fields_of(raw: Raw) -> Fields | None:
+    try:
+        return decode_fields(raw)
+    except ValueError:
+        return None
 
 
 def peek(raw: Raw | None, into: Any) -> Any:
@@ -121,6 +133,3 @@ def result(id: Id, value: object) -> bytes:
 
 def error(id: Id | None, value: Error) -> bytes:
     return encode({"jsonrpc": "2.0", "id": id, "error": value})
-
-
-_NULL = Raw(b"null")

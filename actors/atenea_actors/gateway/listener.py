@@ -1,0 +1,102 @@
+"""The actor behind `[mcp] listen`: it holds the port and the token."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import socket
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from atenea import paths
+from atenea.store.files import write_atomically
+from atenea_actors.context import Context
+from atenea_actors.traits import Described
+from atenea_supervision.actor import Actor
+from atenea_supervision.lifecycle import Phase
+from atenea_supervision.node import Node
+from atenea_wire import messages
+
+if TYPE_CHECKING:
+    from atenea_actors.gateway.streamable import Streamable
+
+_TOKEN = "mcp.token"
+_RETRY_S = 1.0
+
+
+class ListenerNode(Node, Described):
+    def __init__(self, name: str, context: Context) -> None:
+        super().__init__(name, Listener, kind="endpoint")
+        assert context.settings.file.mcp.address is not None
+        self.context = context
+        self.host, self.port = context.settings.file.mcp.address
+        self.note = f"http://{context.settings.file.mcp.listen}/mcp"
+
+    def describe(self, row: messages.Node) -> None:
+        row.listen, row.note = self.port, self.note
+        if self.state is Phase.DOWN:
+            row.retry_in_s, row.hint = _RETRY_S, "change `listen` under [mcp], or free the port"
+
+
+class Listener(Actor[ListenerNode]):
+    """A port that is taken is no crash: one here would take the whole core down."""
+
+    def __init__(self, node: ListenerNode) -> None:
+        super().__init__(node)
+        self._socket: socket.socket | None = None
+        self._server: Streamable | None = None
+        self._token = ""
+        self._problem = self._open()  # Now, since a service that answers has its ports.
+
+    def announce(self, phase: Phase) -> None:
+        down = self._problem and phase is Phase.READY
+        self.node.publish(Phase.DOWN if down else phase, self._problem)
+
+    def on_start(self) -> None:
+        self.task(self._serve())
+
+    async def release(self) -> None:
+        if self._server:
+            await self._server.close()
+        if self._socket:
+            self._socket.close()
+
+    async def _serve(self) -> None:
+        while self._socket is None:
+            await asyncio.sleep(_RETRY_S)
+            self._problem = self._open()
+            self.announce(Phase.READY)
+        # Importing aiohttp takes 0.1 s, during which connections wait in the backlog.
+        module = await asyncio.to_thread(import_module, f"{__package__}.streamable")
+        self._server = server = module.Streamable(self.node.context, self._token)
+        await server.serve(self._socket)
+
+    def _open(self) -> str | None:
+        node = self.node
+        try:
+            self._token = _token()
+        except OSError as error:
+            return f"cannot keep its token in {paths.state(_TOKEN)}: {error.strerror}"
+        try:
+            family = socket.AF_INET6 if ":" in node.host else socket.AF_INET
+            address = (node.host, node.port)
+            self._socket = socket.create_server(address, family=family, backlog=socket.SOMAXCONN)
+        except OSError as error:
+            return f"cannot listen on port {node.port}: {os.strerror(error.errno or 0).lower()}"
+        return None
+
+
+def _token() -> str:
+    """It lasts until its file is removed, so clients need no new one after a restart."""
+    path = os.path.join(paths.private_dir(), _TOKEN)
+    with (
+        contextlib.suppress(FileNotFoundError),
+        open(path, encoding="utf-8-sig", errors="replace") as file,
+    ):
+        if token := file.read().strip():
+            os.chmod(path, 0o600)
+            return token
+    token = os.urandom(32).hex()
+    write_atomically(path, f"{token}\n".encode())
+    return token

@@ -1,0 +1,388 @@
+"""Streamable HTTP at /mcp. A legacy session is a chat; modern requests all share one."""
+
+from __future__ import annotations
+
+import asyncio
+import hmac
+import logging
+import os
+import re
+import socket
+import time
+from collections import deque
+from collections.abc import Callable
+
+from aiohttp import web
+
+from atenea.gateway.terms import Door
+from atenea.store import incidents
+from atenea_actors.context import Context
+from atenea_actors.gateway.chat import Chat, open_chat
+from atenea_actors.gateway.replies import LOSSY_FROM_BYTES, UNREAD_MAX_BYTES, Reply
+from atenea_wire.mcp import eras, http, rpc, serving
+from atenea_wire.mcp.lines import MESSAGE_MAX_BYTES, TOO_LARGE, Unread
+from atenea_wire.mcp.rpc import Message, RpcError
+
+_LOOPBACK = r"(?:localhost|127(?:\.[0-9]{1,3}){3}|\[::1\])(?::[0-9]+)?"
+_HOST = re.compile(_LOOPBACK, re.IGNORECASE)
+_ORIGIN = re.compile(rf"https?://{_LOOPBACK}", re.IGNORECASE)
+_SESSIONS_MAX = 1024
+_SESSION_IDLE_S = 3600.0
+_STREAM_GONE_S = 30.0  # A client that lets its stream stay closed for this long has left.
+_PLAIN_ANSWER_S = 10.0  # A slower answer becomes a stream, as clients give up on silence.
+_HEARTBEAT_S = 15.0
+_GOODBYE_S = 0.25
+_HELD_MAX = 64  # Messages for a session that has no stream open
+_STATUSES = {
+    rpc.METHOD_NOT_FOUND: 404,
+    **dict.fromkeys((rpc.PARSE_ERROR, rpc.INVALID_REQUEST, rpc.INVALID_PARAMS), 400),
+    **dict.fromkeys((rpc.HEADER_MISMATCH, rpc.MISSING_CAPABILITY, rpc.UNSUPPORTED_VERSION), 400),
+}
+
+
+class _Refusal(Exception):
+    def __init__(self, status: int, text: str, code: int = rpc.INVALID_REQUEST) -> None:
+        self.status = status
+        self.error = rpc.Error(code, text)
+        self.id: rpc.Id | None = None
+
+
+class _Exchange(Reply):
+    """One response: plain JSON if its answer is all there is to say, and else a stream."""
+
+    def __init__(self, modern: bool) -> None:
+        self.status = 200
+        self.messages: deque[bytes] = deque()
+        self.size_bytes = 0
+        self.done = False
+        self.streams = False
+        self.cancel: Callable[[], None] | None = None
+        self.waiter: asyncio.Future[None] | None = None
+        self._modern = modern
+
+    def answer(self, message: bytes) -> None:
+        if not self.done:
+            self.done = True
+            self._queue(message)
+
+    def tell(self, message: bytes, *, lossy: bool = False) -> None:
+        if not self.done and self.size_bytes < (LOSSY_FROM_BYTES if lossy else UNREAD_MAX_BYTES):
+            self.streams = True
+            self._queue(message)
+
+    def defer(self) -> None:
+        self.status = 503
+        self.answer(b"")
+
+    def refuse(self, id: rpc.Id | None, error: rpc.Error) -> None:
+        if self._modern or id is None:
+            self.status = _STATUSES.get(error.code, 200)
+        super().refuse(id, error)
+
+    def on_hang_up(self, cancel: Callable[[], None]) -> bool:
+        if self._modern:  # A legacy client cancels by saying so.
+            self.cancel = cancel
+        return self._modern
+
+    async def news(self, timeout_s: float) -> None:
+        loop = asyncio.get_running_loop()
+        self.waiter = loop.create_future()
+        timer = loop.call_later(timeout_s, self._queue, b"")
+        try:
+            await self.waiter
+        finally:
+            timer.cancel()
+
+    def _queue(self, message: bytes) -> None:
+        if message:
+            self.messages.append(message)
+            self.size_bytes += len(message)
+        if self.waiter and not self.waiter.done():
+            self.waiter.set_result(None)
+
+
+class _Session:
+    chat: Chat
+
+    def __init__(self) -> None:
+        self.stream: _Exchange | None = None
+        self.requests = 0
+        self.timer: asyncio.TimerHandle | None = None
+        self.expires_s = time.monotonic() + _SESSION_IDLE_S
+        self._held: deque[bytes] = deque(maxlen=_HELD_MAX)
+
+    def tell(self, message: bytes) -> None:
+        if self.stream:
+            self.stream.tell(message)
+        elif message not in self._held:
+            self._held.append(message)
+
+    def keep(self, memento: bytes) -> None:
+        """The next core answers 404, at which the client shakes hands again."""
+
+    def open_stream(self) -> _Exchange:
+        if self.stream:
+            self.stream.answer(b"")
+        self.stream = stream = _Exchange(modern=False)
+        stream.streams = True
+        while self._held:
+            stream.tell(self._held.popleft())
+        return stream
+
+    def end(self) -> None:
+        self.chat.finish()
+        if self.timer:
+            self.timer.cancel()
+        if self.stream:
+            self.stream.answer(b"")
+
+
+class Streamable:
+    def __init__(self, context: Context, token: str) -> None:
+        self._context = context
+        self._token = token.encode()
+        self._sessions: dict[str, _Session] = {}
+        self._stateless: dict[Door, _Session] = {}
+        logger = logging.Logger("mcp-http")  # What a stranger sends to the port is not our news.
+        logger.disabled = True
+        self._server = web.Server(
+            self._handle, handler_cancellation=True, access_log=None, logger=logger
+        )
+        self._listening: asyncio.Server | None = None
+
+    async def serve(self, listening: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        self._listening = await loop.create_server(
+            self._server, sock=listening, backlog=socket.SOMAXCONN
+        )
+        await loop.create_future()
+
+    async def close(self) -> None:
+        if self._listening:
+            self._listening.close()
+        for session in (*self._sessions.values(), *self._stateless.values()):
+            session.end()
+        self._server.pre_shutdown()
+        await self._server.shutdown(_GOODBYE_S)
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            self._admit(request)
+            if request.method == "POST":
+                return await self._post(request)
+            if request.method not in ("GET", "DELETE") or http.SESSION not in request.headers:
+                return web.Response(status=405, headers={"Allow": "POST"})
+            id, session = self._session(request)
+            if request.method == "GET":
+                return await self._listen(request, id, session)
+            self._end(id)
+            return web.Response()
+        except _Refusal as refusal:
+            challenge = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else None
+            body = rpc.error(refusal.id, refusal.error)
+            return web.Response(
+                status=refusal.status, body=body, content_type=http.JSON, headers=challenge
+            )
+        except (ConnectionError, web.RequestPayloadError):
+            return web.Response(status=400)
+        except Exception as error:
+            incidents.record("gateway.http", repr(error), error)
+            raise
+
+    def _admit(self, request: web.BaseRequest) -> None:
+        headers = request.headers
+        origin = headers.get("Origin")
+        if not _HOST.fullmatch(headers.get("Host", "")) or (
+            origin and not _ORIGIN.fullmatch(origin)
+        ):
+            raise _Refusal(403, "only a loopback Host and Origin are served")
+        scheme, _, token = headers.get("Authorization", "").partition(" ")
+        offered = token.strip().encode(errors="replace")
+        if scheme.lower() != "bearer" or not hmac.compare_digest(offered, self._token):
+            raise _Refusal(401, "send `Authorization: Bearer` and the token in the file mcp.token")
+        if request.path.rstrip("/") != "/mcp":
+            raise _Refusal(404, "MCP is served at /mcp")
+
+    async def _post(self, request: web.BaseRequest) -> web.StreamResponse:
+        body, version = await _body(request), request.headers.get(http.VERSION)
+        if http.SESSION in request.headers and version != eras.MODERN:
+            if version is not None and version not in eras.LEGACY:
+                raise _Refusal(400, f"that {http.VERSION} is not supported")
+            _, session = self._session(request)
+            session.chat.receive(body, exchange := _Exchange(modern=False))
+            session.requests += 1
+            try:
+                return await _respond(request, exchange)
+            finally:
+                session.requests -= 1
+                session.expires_s = time.monotonic() + _SESSION_IDLE_S
+        message = Message()
+        try:
+            message = rpc.decode(body)
+            if message.method == "initialize" and version != eras.MODERN:
+                return await self._initialize(request, message)
+            params = rpc.read(message.params, serving.Params)
+            _check_headers(request, message, params)
+            chat = await self._stateless_chat(_door(request, stateless=True))
+            _check_mirrors(request, chat, message, params)
+        except RpcError as flaw:
+            refusal = _Refusal(400, "")
+            refusal.error = flaw.error
+            refusal.id = message.id if isinstance(message.id, int | str) else flaw.id
+            raise refusal from None
+        chat.take(message, exchange := _Exchange(modern=True))
+        return await _respond(request, exchange)
+
+    async def _initialize(self, request: web.BaseRequest, message: Message) -> web.StreamResponse:
+        if len(self._sessions) >= _SESSIONS_MAX:
+            idle = [id for id, other in self._sessions.items() if not other.requests]
+            if not idle:
+                raise _Refusal(503, f"{_SESSIONS_MAX:,} sessions are busy", rpc.INTERNAL_ERROR)
+            self._end(min(idle, key=lambda id: self._sessions[id].expires_s))
+        session = await self._open(_door(request, stateless=False))
+        session.chat.take(message, exchange := _Exchange(modern=False))
+        if session.chat.greeter is None:
+            session.end()
+            return await _respond(request, exchange)
+        self._sessions[id := os.urandom(16).hex()] = session
+        self._expire(id)
+        response = await _respond(request, exchange)
+        response.headers[http.SESSION] = id
+        return response
+
+    async def _listen(
+        self, request: web.BaseRequest, id: str, session: _Session
+    ) -> web.StreamResponse:
+        stream = session.open_stream()
+        session.requests += 1
+        try:
+            return await _respond(request, stream)
+        finally:
+            session.requests -= 1
+            if session.stream is stream:  # This is the only sign that a killed client leaves.
+                session.stream, session.expires_s = None, time.monotonic() + _STREAM_GONE_S
+                self._expire(id)
+
+    async def _open(self, door: Door) -> _Session:
+        session = _Session()
+        if (chat := await open_chat(self._context, door, session)) is None:
+            raise _Refusal(503, "the service is shutting down", rpc.INTERNAL_ERROR)
+        session.chat = chat
+        return session
+
+    async def _stateless_chat(self, door: Door) -> Chat:
+        if door not in self._stateless or self._stateless[door].chat.node.chat is None:
+            if door.profile and door.profile not in self._context.settings.profiles:
+                raise RpcError(rpc.INVALID_PARAMS, "the profile in the URL is not declared")
+            self._stateless[door] = await self._open(door)
+        return self._stateless[door].chat
+
+    def _session(self, request: web.BaseRequest) -> tuple[str, _Session]:
+        session = self._sessions.get(id := request.headers[http.SESSION])
+        if session is None or session.chat.node.chat is None:
+            raise _Refusal(404, "that session has ended; send `initialize` again")
+        return id, session
+
+    def _expire(self, id: str) -> None:
+        """End the session if its time is up, or else look again then."""
+        if session := self._sessions.get(id):
+            left_s = _SESSION_IDLE_S if session.requests else session.expires_s - time.monotonic()
+            if session.timer:
+                session.timer.cancel()
+            if left_s <= 0:
+                self._end(id)
+            else:
+                session.timer = asyncio.get_running_loop().call_later(left_s, self._expire, id)
+
+    def _end(self, id: str) -> None:
+        self._sessions.pop(id).end()
+
+
+def _door(request: web.BaseRequest, *, stateless: bool) -> Door:
+    query = request.query
+    plain = query.get("names") == "plain"
+    return Door(profile=query.get("profile"), plain_names=plain, stateless=stateless)
+
+
+async def _body(request: web.BaseRequest) -> bytes:
+    content = request.content
+    if "Expect" in request.headers:
+        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        request.writer.output_size = 0
+    pieces = [content.read_nowait()]
+    size_bytes = len(pieces[0])
+    while not content.at_eof():
+        pieces.append(await content.readany())
+        size_bytes += len(pieces[-1])
+        if max(size_bytes, request.content_length or 0) > MESSAGE_MAX_BYTES:
+            refusal = _Refusal(413, f"the message is {TOO_LARGE}")
+            refusal.id = Unread(pieces[0] or pieces[1]).id
+            raise refusal
+    return b"".join(pieces)
+
+
+def _check_headers(request: web.BaseRequest, message: Message, params: serving.Params) -> None:
+    """Whatever stands between a client and the gateway may have acted on the headers alone."""
+    headers = request.headers
+    version = rpc.peek((params.meta or {}).get(eras.PROTOCOL_VERSION), str)
+    if version is None and headers.get(http.VERSION) in (None, *eras.LEGACY):
+        raise RpcError(rpc.INVALID_REQUEST, f"send `initialize` first, and then its {http.SESSION}")
+    wanted = {http.VERSION: version, http.METHOD: message.method}
+    if message.method == "tools/call":
+        wanted[http.NAME] = params.name
+    for name, value in wanted.items():
+        if value is not None and http.from_header(headers.get(name, "").strip()) != value:
+            raise RpcError(
+                rpc.HEADER_MISMATCH, f"the header {name} is missing, or is not the body's"
+            )
+
+
+def _check_mirrors(
+    request: web.BaseRequest, chat: Chat, message: Message, params: serving.Params
+) -> None:
+    if message.method != "tools/call" or not params.name:
+        return
+    tool = chat.raw_tool(params.name)
+    if tool is None or not tool.mirrors:
+        return
+    wanted = http.mirrored(tool.mirrors, params.arguments)
+    for name in tool.mirrors:
+        given = request.headers.get(name)
+        if http.from_header(given) != wanted.get(name) or (given and name not in wanted):
+            raise RpcError(
+                rpc.HEADER_MISMATCH, f"the header {name} is missing, or is not the body's"
+            )
+
+
+async def _respond(request: web.BaseRequest, exchange: _Exchange) -> web.StreamResponse:
+    try:
+        can_stream = http.EVENT_STREAM in request.headers.get("Accept", http.EVENT_STREAM)
+        if not (exchange.done or exchange.streams):
+            await exchange.news(_PLAIN_ANSWER_S)
+        while not (can_stream or exchange.done or request.method == "GET"):
+            exchange.messages.clear()
+            await exchange.news(_HEARTBEAT_S)
+        if not exchange.done or (exchange.streams and can_stream):
+            return await _stream(request, exchange)
+        if not exchange.messages:
+            return web.Response(status=202 if exchange.status == 200 else exchange.status)
+        body = exchange.messages[-1]
+        return web.Response(status=exchange.status, body=body, content_type=http.JSON)
+    finally:
+        if not exchange.done:
+            exchange.done = True
+            if exchange.cancel:
+                exchange.cancel()
+
+
+async def _stream(request: web.BaseRequest, exchange: _Exchange) -> web.StreamResponse:
+    headers = {"Content-Type": http.EVENT_STREAM, "Cache-Control": "no-cache"}
+    response = web.StreamResponse(headers=headers | {"X-Accel-Buffering": "no"})
+    await response.prepare(request)
+    while exchange.messages or not exchange.done:
+        ready, exchange.messages, exchange.size_bytes = exchange.messages, deque(), 0
+        await response.write(b"".join(map(http.event, ready)) or b":\n\n")
+        if not (exchange.messages or exchange.done):
+            await exchange.news(_HEARTBEAT_S)
+    await response.write_eof()
+    return response

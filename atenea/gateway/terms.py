@@ -1,0 +1,98 @@
+"""What a chat may do: its grant and its profile, and what a raw tool's call would cause."""
+
+from __future__ import annotations
+
+from msgspec import Raw, Struct
+
+from atenea.gateway import aliases
+from atenea.gateway.grants import how_to_grant
+from atenea.permissions import Effect, parse_effects
+from atenea.settings import profiles
+from atenea.settings.load import Settings
+from atenea.settings.mcp import McpServer, Rule, ToolBlock
+from atenea.settings.profiles import DesktopProfile
+from atenea_wire.failure import invalid
+from atenea_wire.mcp import rpc
+from atenea_wire.mcp.serving import Peer
+
+
+class Door(Struct, frozen=True):
+    """What a chat was opened with. Its client can narrow this, and never widen it."""
+
+    cwd: str | None = None
+    project: str | None = None
+    profile: str | None = None
+    grant: tuple[str, ...] | None = None
+    plain_names: bool = False
+    stateless: bool = False  # It stands for every modern client over HTTP, and is no one chat.
+
+
+class Terms(Struct, frozen=True):
+    """For one peer, on one reading of the settings."""
+
+    settings: Settings
+    peer: Peer
+    grant: frozenset[str]
+    profile: DesktopProfile | None
+    plain_names: bool
+
+    @property
+    def effects(self) -> list[str]:
+        return [effect.value for effect in Effect if effect in self.grant]
+
+
+def terms_for(settings: Settings, door: Door, peer: Peer) -> Terms:
+    """A grant that was asked for shrinks with the settings. Raises `Failure`."""
+    name = door.profile or peer.profile
+    return Terms(
+        settings,
+        peer,
+        _narrowed(_narrowed(settings.file.orchestrator.client_grant, door.grant), peer.grant),
+        profiles.choose(settings.profiles, name) if name else None,
+        door.plain_names or peer.name in aliases.REFUSE_DOTS,
+    )
+
+
+def check_asked(settings: Settings, door: Door, peer: Peer) -> None:
+    """Refuse a wish for an effect that is unknown, or that the chat could not be given."""
+    ceiling = settings.file.orchestrator.client_grant
+    for asked in (door.grant, peer.grant):
+        try:
+            wanted = parse_effects(asked or ())
+        except ValueError as error:
+            raise invalid(str(error).replace("effects:", "grant:", 1)) from None
+        if beyond := [effect for effect in wanted if effect not in ceiling]:
+            raise invalid(f"grant: clients do not hold all of that; {how_to_grant(beyond)}")
+    if door.grant is not None and not _narrowed(ceiling, door.grant).issuperset(peer.grant or ()):
+        raise invalid("grant: that is more than the --grant of this chat's bridge")
+
+
+def block_of(server: McpServer, tool: str) -> ToolBlock | None:
+    for block in server.tool:
+        if block.name == tool:
+            return block
+    return None
+
+
+def ruled(block: ToolBlock, arguments: Raw) -> tuple[tuple[str, ...], Raw]:
+    """The effects of this call, and its arguments as they were judged: with no key repeated."""
+    if not block.rule:
+        return block.effects, arguments
+    fields = rpc.decode_fields(arguments)
+    matching = (rule.effects for rule in block.rule if _matches(rule, fields))
+    return next(matching, block.effects), Raw(rpc.encode(fields))
+
+
+def _narrowed(grant: frozenset[str], asked: tuple[str, ...] | None) -> frozenset[str]:
+    return grant if asked is None else grant & {Effect.READ.value, *asked}
+
+
+def _matches(rule: Rule, fields: rpc.Fields) -> bool:
+    for key, wanted in rule.when.items():
+        # Some servers read keys without regard to case, and would act on the other one.
+        if key not in fields or sum(other.casefold() == key.casefold() for other in fields) > 1:
+            return False
+        text = rpc.peek(fields[key], str)
+        if wanted != (bytes(fields[key]).decode() if text is None else text):
+            return False
+    return True

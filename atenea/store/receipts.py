@@ -1,0 +1,139 @@
+"""Receipts of MCP calls: one line each, appended before the call is answered.
+
+A receipt holds no argument and no result. A call that may cause more than reading also gets a
+line when it is sent, so that it is on record even if the service is killed under it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+from atenea import paths
+from atenea_wire.failure import unavailable
+
+FORMAT = 1
+Verdict = Literal["ok", "failed", "refused", "canceled", "open"]
+
+_DIRECTORY = "receipts"
+_FILE_MAX_BYTES = 16 << 20
+_FILE_MAX_S = 24 * 3600
+_TOTAL_MAX_BYTES = 1 << 30
+
+
+class Receipt(msgspec.Struct, omit_defaults=True, gc=False):
+    format: int
+    id: str
+    at: str  # When the call arrived
+    kind: Literal["raw", "own"]
+    chat: str
+    tool: str
+    effects: tuple[str, ...]
+    verdict: Verdict
+    client: str | None = None
+    duration_ms: float | None = None
+    error_code: str | None = None
+    failure: str | None = None
+
+
+class Book:
+    """The writer. Each core has files of its own, so none appends to a line that another tore."""
+
+    def __init__(self) -> None:
+        self.lost = 0
+        self.problem: str | None = None  # Why the latest write failed
+        self._prefix = os.urandom(4).hex()
+        self._serials = itertools.count(1)
+        self._encode = msgspec.json.Encoder().encode
+        self._fd = -1
+        self._size = 0
+        self._full_at_s = 0.0
+
+    def next_id(self) -> str:
+        return f"{self._prefix}-{next(self._serials)}"
+
+    def add(self, receipt: Receipt) -> None:
+        """Never raises: what cannot be written is counted."""
+        line = self._encode(receipt) + b"\n"
+        try:
+            if self._size > _FILE_MAX_BYTES or time.monotonic() > self._full_at_s:
+                self._turn_page()
+            if self.problem:
+                line = b"\n" + line
+            self._size += len(line)
+            while line:
+                line = line[os.write(self._fd, line) :]
+            self.problem = None
+        except OSError as error:
+            self.lost += 1
+            self.problem = error.strerror
+
+    def _turn_page(self) -> None:
+        directory = paths.private_dir(_DIRECTORY)
+        files = _files()
+        kept_bytes = itertools.accumulate(map(os.path.getsize, files))
+        for path, total_bytes in zip(files, kept_bytes, strict=True):
+            if total_bytes > _TOTAL_MAX_BYTES:
+                os.unlink(path)
+        serial = int(os.path.basename(files[0])[:8]) + 1 if files else 1
+        path = os.path.join(directory, f"{serial:08}.jsonl")
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        if self._fd >= 0:
+            os.close(self._fd)
+        self._fd, self._size, self._full_at_s = fd, 0, time.monotonic() + _FILE_MAX_S
+
+
+def newest_first(holding: bytes = b"", after_s: float = 0.0) -> Iterator[Receipt]:
+    """Lines without `holding` are skipped unread, and so is one that a full disk tore."""
+    closed = set()
+    decode = msgspec.json.Decoder(Receipt).decode
+    for path in _files():
+        with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_mtime < after_s:
+                continue
+            for line in reversed(file.readlines()):
+                if holding not in line:
+                    continue
+                try:
+                    receipt = decode(line)
+                except ValueError:
+                    _refuse_newer(path, line)
+                    continue
+                if receipt.format > FORMAT:
+                    _refuse_newer(path, line)
+                if receipt.verdict != "open" and receipt.effects != ("read",):
+                    closed.add(receipt.id)
+                if receipt.verdict != "open" or receipt.id not in closed:
+                    yield receipt
+
+
+def expire(before_s: float) -> None:
+    """Remove the files that hold nothing newer, but for the one that may be in use."""
+    for path in _files()[1:]:
+        with contextlib.suppress(FileNotFoundError):
+            if os.path.getmtime(path) < before_s:
+                os.unlink(path)
+
+
+def _files() -> list[str]:
+    """Newest first. They are numbered, since the clock can step back."""
+    try:
+        names = os.listdir(paths.state(_DIRECTORY))
+    except FileNotFoundError:
+        return []
+    ours = (name for name in names if name[:8].isdigit() and name[8:] == ".jsonl")
+    return [paths.state(_DIRECTORY, name) for name in sorted(ours, reverse=True)]
+
+
+def _refuse_newer(path: str, line: bytes) -> None:
+    with contextlib.suppress(ValueError, TypeError):
+        if (found := msgspec.json.decode(line, type=dict).get("format", FORMAT)) > FORMAT:
+            raise unavailable(
+                f"{path} has format {found}, and this version reads format {FORMAT}; upgrade Atenea"
+            )
