@@ -14,6 +14,7 @@ from atenea.render.text import harmless
 from atenea_wire.failure import invalid
 
 _NAME_MAX = 120  # Leaves room in an id for the number that tells two equal names apart.
+_SERVER_NAME_MAX = 58
 _PREFIX_MAX = 60
 _LINE_MAX = 88
 
@@ -24,6 +25,8 @@ class Block(Struct):
     notes: list[str] = []
     needs: list[int] = []  # Positions in `Draft.blocks`.
     table: str = "process"
+    remarks: dict[str, str] = {}  # A comment to end a key's line with
+    commented_out: bool = False
 
 
 class Draft(Struct):
@@ -51,7 +54,7 @@ def id_prefix(written: str) -> str:
 
 def assign_ids(blocks: Sequence[Block], prefix: str) -> list[str]:
     """A valid, distinct id for each block. A name that is one already is never displaced."""
-    wanted = [(prefix + as_id(block.name))[:_NAME_MAX] for block in blocks]
+    wanted = [_wanted_id(block, prefix) for block in blocks]
     renamed = [id_ != prefix + block.name for id_, block in zip(wanted, blocks, strict=True)]
     ids, taken = list(wanted), set(wanted)
     last_number: dict[str, int] = {}
@@ -70,6 +73,13 @@ def assign_ids(blocks: Sequence[Block], prefix: str) -> list[str]:
     return ids
 
 
+def _wanted_id(block: Block, prefix: str) -> str:
+    id_ = prefix + as_id(block.name)
+    if block.table == "mcp_server":
+        return re.sub(r"[.@+]+", "-", id_)[:_SERVER_NAME_MAX]
+    return id_[:_NAME_MAX]
+
+
 def one_line(note: str) -> str:
     """Fit for a terminal and for a TOML comment."""
     return harmless(note).replace("\n", " ")
@@ -80,8 +90,11 @@ def to_toml(draft: Draft, ids: Sequence[str], source: str) -> str:
     lines = ["", *_comments([f"Imported from {source}", *draft.notes])]
     for block, id_ in zip(draft.blocks, ids, strict=True):
         needs = {"needs": [ids[index] for index in block.needs]} if block.needs else {}
-        lines += ["", *_comments(block.notes), f"[[{block.table}]]"]
-        lines += _assignments({"id": id_} | block.keys | needs)
+        body = [f"[[{block.table}]]"]
+        for key, value in ({"id": id_} | block.keys | needs).items():
+            body += _assignments({key: value})
+            body[-1] += f"  # {block.remarks[key]}" if key in block.remarks else ""
+        lines += ["", *_comments(block.notes), *(_comments(body) if block.commented_out else body)]
     return "\n".join(lines) + "\n"
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
 from typing import Protocol
 
 from msgspec import Struct
 
-from atenea.imports import procfile, supervisord
+from atenea.imports import mcp_file, mcp_review, procfile, supervisord
 from atenea.imports.draft import Draft, assign_ids, id_prefix, one_line, to_toml
 from atenea.imports.source import read_source
 from atenea.settings import load
@@ -27,11 +28,17 @@ class Translation(Struct, frozen=True):
 
 
 # The first that recognises a file translates it.
-TRANSLATORS: tuple[Translator, ...] = (supervisord, procfile)
+TRANSLATORS: tuple[Translator, ...] = (mcp_file, supervisord, procfile)
 
 
-def translate(path: str, prefix: str = "") -> Translation:
-    """Nothing is run or written."""
+def translate(
+    path: str,
+    prefix: str = "",
+    *,
+    probe: mcp_review.Prober | None = None,
+    grant: Collection[str] = (),
+) -> Translation:
+    """Nothing is written, and nothing runs but through `probe`. `grant` is what chats hold."""
     prefix = id_prefix(prefix)
     path = os.path.abspath(os.path.expanduser(path))
     with located(f"import {path}"):
@@ -39,8 +46,13 @@ def translate(path: str, prefix: str = "") -> Translation:
         # A pipe has no directory of its own, so the caller's stands in.
         piped = path.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/"))
         origin = os.path.abspath("stdin") if piped else path
-        draft = _translator(os.path.basename(origin), text).read(text, origin)
+        translator = _translator(os.path.basename(origin), text)
+        if probe and translator is not mcp_file:
+            raise invalid("--probe applies only to an MCP client's settings")
+        draft = translator.read(text, origin)
         ids = assign_ids(draft.blocks, prefix)
+        if translator is mcp_file:
+            mcp_review.review(draft, ids, probe, grant)
         toml = to_toml(draft, ids, path)
         _check(toml)
     notes = draft.notes + [
@@ -52,13 +64,13 @@ def translate(path: str, prefix: str = "") -> Translation:
 
 
 def _translator(name: str, text: str) -> Translator:
-    readable = "`config import` reads a Procfile or a supervisord.conf"
-    if name.lower().endswith((".json", ".jsonc")) or text.lstrip().startswith("{"):
-        raise invalid(f"this is JSON, and MCP client settings cannot be imported; {readable}")
     for translator in TRANSLATORS:
         if translator.recognises(name, text):
             return translator
-    raise invalid(f"it holds neither [program:NAME] sections nor `name: command` lines; {readable}")
+    raise invalid(
+        "it holds no [program:NAME] sections, `name: command` lines or MCP servers; "
+        "`config import` reads a Procfile, a supervisord.conf or an MCP client's settings"
+    )
 
 
 def _check(toml: str) -> None:

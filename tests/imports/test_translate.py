@@ -41,10 +41,8 @@ def test_any_text_is_read_back_as_itself():
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("servers", b' {"mcpServers": {}}', "this is JSON"),
-        ("mcp.json", b"// mine\n{}", "this is JSON"),
-        ("compose.yml", b"version: '3'\n", "reads a Procfile or a supervisord.conf"),
-        ("stack", b"services:\n  db:\n    image: x\n", "reads a Procfile or a supervisord.conf"),
+        ("compose.yml", b"version: '3'\n", "reads a Procfile, a supervisord.conf or"),
+        ("stack", b"services:\n  db:\n    image: x\n", "reads a Procfile, a supervisord.conf or"),
         ("Procfile", b"# nothing\n", "nothing to import"),
         ("Procfile", "web: x".encode("utf-16"), "not UTF-8"),
         ("Procfile", "web: x".encode("utf-16-le"), "NUL"),
