@@ -42,7 +42,7 @@ def choose(settings: Settings, repo_id: str | None, cwd: str) -> Repository:
     The deepest declared one or git root that holds `cwd`, the only declared one, and `cwd`
     itself.
     """
-    repository = _find(settings.repositories, repo_id, os.path.realpath(cwd))
+    repository = find(settings, repo_id, cwd)
     if not os.path.isdir(repository.root):
         raise invalid(f'repository "{repository.id}": {repository.root} is not a directory')
     return repository
@@ -66,7 +66,9 @@ def git_root(directory: str) -> str | None:
     return directory
 
 
-def _find(declared: dict[str, Repository], repo_id: str | None, here: str) -> Repository:
+def find(settings: Settings, repo_id: str | None, cwd: str) -> Repository:
+    """As `choose`, whether or not its directory is there."""
+    declared, here = settings.repositories, os.path.realpath(cwd)
     if repo_id:
         if repo_id not in declared:
             known = ", ".join(declared) or "none"

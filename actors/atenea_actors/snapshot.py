@@ -7,7 +7,9 @@ import os
 import time
 
 from atenea import report
+from atenea.commission import overview
 from atenea.store import incidents
+from atenea_actors.capabilities.runners import runners_of
 from atenea_actors.context import Context
 from atenea_actors.traits import Described
 from atenea_supervision import lifecycle, usage
@@ -35,8 +37,22 @@ def take(context: Context) -> Report:
         uptime_s=round(now_s - context.started_s, 3),
         unread_incidents=incidents.count_unread(),
     )
+    _add_orchestrator(context, taken)
     taken.light = report.light(taken)
     return taken
+
+
+def _add_orchestrator(context: Context, taken: Report) -> None:
+    """A runner is unwell while something that it serves keeps failing, unless at just one host."""
+    taken.orchestrator = found = overview.describe(context.settings, runners_of(context).memory)
+    failing = {h.runner: h for h in found.health if h.state != "alive" and not h.subject}
+    for row in next(group for group in taken.tree.children if group.path == "runners").children:
+        health = failing.get(row.path.removeprefix("runners/"))
+        if row.well and (health or found.problem):
+            row.well, row.reason = False, found.problem
+            if health:
+                where = f"{health.implementation} is {health.state} in {health.repository}"
+                row.reason, row.hint = f"{where}: {health.reason}", f"atenea restart {row.path}"
 
 
 def named(context: Context) -> list[Named]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from atenea.render.text import amount, brief, count, harmless, labelled, paint
-from atenea_wire.messages import Node, Report, Screen
+from atenea_wire.messages import Node, Orchestration, Report, Screen
 
 _HEADINGS = ("", "STATE", "PID", "UP", "RESTARTS", "MEMORY", "CPU", "PORT")
 _WELL_SHOWN_MAX = 16  # More healthy siblings than this fold into one line.
@@ -65,7 +65,8 @@ def draw(
             if screen.columns and item.colour == "dim":
                 text = text[: max(20, screen.columns - len(item.branch))]
             lines.append(item.branch + paint(text, item.colour, screen.colour))
-    return _header(report, screen) + "\n" + "\n".join(lines) + "\n"
+    footer = "\n" + _footer(report.orchestrator) if report.orchestrator and fold else ""
+    return _header(report, screen) + "\n" + "\n".join(lines) + "\n" + footer
 
 
 def _header(report: Report, screen: Screen) -> str:
@@ -74,12 +75,53 @@ def _header(report: Report, screen: Screen) -> str:
     if report.running and report.uptime_s is not None:
         state += f", pid {report.pid}, up {brief(report.uptime_s)}"
     pairs = [("atenea", f"{light}  {state}"), ("settings", harmless(report.settings))]
+    if report.orchestrator and (missing := report.orchestrator.missing):
+        drift = f"lacks {count(len(missing), 'shipped implementation')}: {', '.join(missing)}"
+        pairs.append(("catalog", drift))
     if report.settings_error:
         kept = "\nthe last good settings stay in force; mend the file" if report.running else ""
         pairs.append(("error", paint(harmless(report.settings_error), "red", screen.colour) + kept))
     if report.unread_incidents:
         pairs.append(("incidents", f"{report.unread_incidents:,} unread → atenea incidents"))
     return labelled(pairs)
+
+
+def _footer(found: Orchestration) -> str:
+    serves = ", ".join(found.serves) or "-"
+    if not found.capabilities:
+        serves += '  (the catalog is empty; extends = "builtin" brings in the shipped one)'
+    pairs = [("serves", serves)]
+    if found.no_runner:
+        groups = (
+            ", ".join(names) if len(names) <= 2 else f"{len(names)} of {provider}"
+            for provider, names in found.no_runner.items()
+        )
+        pairs.append(("no runner", ", ".join(groups)))
+    funnel = f"ranking on {count(found.attempts, 'measured attempt')}"
+    if not found.measuring:
+        funnel = "measuring is off: ranking on declared estimates for good"
+    elif not found.attempts:
+        funnel = found.problem or "nothing measured yet"
+    pairs += [
+        ("standing", ", ".join(found.standing)),
+        ("clients", ", ".join(found.clients) + " (inherited)" * found.clients_inherited),
+        ("parallel", f"{found.max_parallel or 'no ceiling'}"),
+        ("budget", f"${found.budget_usd:.2f} a commission"),
+        ("runs", found.receipts or "off"),
+        ("funnel", funnel),
+    ]
+    health = sorted(found.health, key=lambda each: each.state == "alive")
+    lines = [
+        f"{each.implementation} {each.state} "
+        + (f"at {each.subject}" if each.subject else f"in {each.repository}")
+        + (f": {each.reason}" if each.reason else "")
+        for each in health[:_NOTABLE_SHOWN_MAX]
+    ]
+    if (more := len(health) - len(lines)) > 0:
+        lines.append(f"and {more:,} more → atenea status --json")
+    if lines:
+        pairs.append(("health", "\n".join(lines)))
+    return harmless(labelled(pairs))
 
 
 def _items(node: Node, branch: str, indent: str, fold: bool) -> Iterator[_Row | _Line]:

@@ -18,7 +18,7 @@ _HIDDEN = "(hidden)"
 
 def effective(settings: Settings) -> Document:
     processes = tuple(map(_with_defaults, settings.processes.values()))
-    document: Document = _plain(msgspec.structs.replace(settings.file, process=processes))
+    document: Document = plain(msgspec.structs.replace(settings.file, process=processes))
     return document
 
 
@@ -47,17 +47,17 @@ def _entry(key: str, item: Any) -> Any:
         return dict.fromkeys(as_table(item), _HIDDEN)
     if key == "index_env":
         return [f"{name}={_HIDDEN}" for name in as_table(item)]
-    return _HIDDEN if key == "token" and item else _plain(item)
+    return _HIDDEN if key == "token" and item else plain(item)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, msgspec.Struct):
         shown = {key: _entry(key, item) for key, item in _stated(value)}
         return {key: item for key, item in shown.items() if item != {}}
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):
-        return list(map(_plain, value))
+        return list(map(plain, value))
     if isinstance(value, Delay | Size | Signal):
         return str(value)
     return int(value) if isinstance(value, Port) else value

@@ -116,6 +116,33 @@ class Node(Struct):
     children: list[Node] = []
 
 
+class ProviderHealth(Struct, frozen=True):
+    implementation: str
+    runner: str
+    repository: str
+    subject: str  # A host, or "" for a call that has none
+    state: str
+    reason: str
+
+
+class Orchestration(Struct):
+    runners: list[str]
+    capabilities: int
+    serves: list[str]  # Capabilities with an attached implementation
+    no_runner: dict[str, list[str]]  # The other implementations, by provider
+    standing: list[str]
+    clients: list[str]
+    clients_inherited: bool
+    max_parallel: int
+    budget_usd: float
+    receipts: str | None
+    measuring: bool
+    missing: list[str]  # Shipped implementations that the settings file lacks
+    attempts: int = 0
+    health: list[ProviderHealth] = []
+    problem: str | None = None  # Why what was measured cannot be read
+
+
 class Report(Struct):
     """What `status --json` prints."""
 
@@ -131,3 +158,4 @@ class Report(Struct):
     parent_pid: int | None = None
     uptime_s: float | None = None
     unread_incidents: int = 0
+    orchestrator: Orchestration | None = None

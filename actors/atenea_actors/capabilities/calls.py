@@ -1,0 +1,129 @@
+"""Between commissions and runners: making a call, and what a provider may use while it lasts."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+import pykka
+
+from atenea.catalog.model import Implementation
+from atenea.commission.attempt import Withdrawn
+from atenea.providers.contract import Answer, Provider, Question, Ran
+from atenea.providers.search import job
+from atenea.settings.values import format_duration
+from atenea_actors.capabilities import children
+from atenea_actors.capabilities.runners import RunnerNode, Runners, Use
+from atenea_actors.gateway.backends import backend
+from atenea_supervision.lifecycle import Phase
+from atenea_supervision.spawner import Command
+from atenea_wire.failure import Failure, Kind
+
+T = TypeVar("T")
+_TOOL_TIMEOUT_S = 90.0  # For a tool whose settings give none
+_RESTART_PATIENCE_S = 10.0
+
+
+class Calls:
+    """Is `atenea.commission.attempt.Runners`."""
+
+    def __init__(self, group: Runners) -> None:
+        self._group = group
+
+    def unreachable(self, implementation: Implementation) -> str | None:
+        name = self._group.context.settings.served_by.get(implementation.id, "")
+        node = self._group.children.get(name)
+        if node is None:
+            return "its runner is no longer attached"
+        if node.state in (Phase.STOPPED, Phase.DOWN) and self._group.state is not Phase.STOPPED:
+            return f"its runner is {node.state.value}; `atenea start {node.path}` starts it"
+        return None
+
+    async def call(self, question: Question) -> Answer:
+        runner = question.settings.served_by[question.implementation.id]
+        return await self.use(runner, _timeout_s(question), lambda one: one.answer(question))
+
+    async def state_of(self, question: Question) -> str:
+        context, node = self._group.context, self._group
+        command = Command(job.ARGV, question.repository.root, question.environment)
+        runner = question.settings.served_by[question.implementation.id]
+
+        async def look(_: Provider) -> str:
+            ran = await children.run(context.spawner, command, msgspec.json.encode(job.Job()), node)
+            if ran.code != 0:
+                raise Failure(Kind.UNAVAILABLE, f"the sources could not be listed\n{ran.err}")
+            owner = node.children.get(runner)
+            return f"{ran.out.decode()} {owner.generation if isinstance(owner, RunnerNode) else 0}"
+
+        return await self.use(runner, _timeout_s(question), look)
+
+    async def use(
+        self, runner: str, timeout_s: float, work: Callable[[Provider], Coroutine[Any, Any, T]]
+    ) -> T:
+        """Run `work` inside the runner's actor. Raises `Failure`."""
+        node = self._group.children.get(runner)
+        gone = Withdrawn(Kind.UNAVAILABLE, f"runner {runner} was stopped before it could answer")
+        if node is None or self._group.state is Phase.STOPPING:
+            raise gone
+        if not await node.until(lambda: node.state is Phase.READY, _RESTART_PATIENCE_S):
+            raise gone
+        try:
+            call: asyncio.Task[T | Failure] = await node.ask(Use(work))
+        except pykka.ActorDeadError:
+            raise gone from None
+        try:
+            await asyncio.wait([call], timeout=timeout_s)
+        finally:
+            if late := not call.done():
+                call.cancel()
+                await asyncio.wait([call])
+        if late:
+            waited = format_duration(timeout_s)
+            raise Failure(Kind.TIMEOUT, f"runner {runner} did not answer within {waited}")
+        if call.cancelled():
+            raise gone
+        if error := call.exception():
+            crash = f"runner {runner} crashed: {error!r}; see `atenea incidents`"
+            raise Failure(Kind.UNSPECIFIED, crash)
+        if isinstance(result := call.result(), Failure):
+            raise result
+        return result
+
+
+def _timeout_s(question: Question) -> float:
+    settings, implementation = question.settings, question.implementation
+    if table := settings.file.orchestrator.table(settings.served_by[implementation.id]):
+        return table.timeout
+    name, tool = implementation.server_and_tool
+    server = settings.servers[name]
+    own = (block.timeout for block in server.tool if block.name == tool)
+    return next(own, None) or server.timeout or _TOOL_TIMEOUT_S
+
+
+class RunnerHost:
+    """Is `atenea.providers.contract.Host`."""
+
+    def __init__(self, node: RunnerNode) -> None:
+        self._node = node
+        self._context = node.context
+
+    async def run(self, command: Command, stdin: bytes = b"") -> Ran:
+        return await children.run(self._context.spawner, command, stdin, self._node)
+
+    async def call_tool(self, server: str, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        node = backend(self._context, server)
+        reply = await node.call(tool, arguments, None)
+        if reply.get("isError"):  # Its words will be stored.
+            text = node.redactor.whole(msgspec.json.encode(reply))
+            reply = msgspec.json.decode(text)
+        return reply
+
+    async def tool_inputs(self, server: str, tool: str) -> Sequence[str]:
+        node = backend(self._context, server)
+        if tool not in await node.tool_names():
+            raise Failure(Kind.UNAVAILABLE, f'mcp_server "{server}" offers no tool "{tool}"')
+        assert node.catalog is not None
+        schema = msgspec.json.decode(node.catalog.tools[tool].fields["inputSchema"])
+        return list(properties) if isinstance(properties := schema.get("properties"), dict) else []

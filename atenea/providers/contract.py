@@ -1,0 +1,87 @@
+"""What a provider is asked, what it answers, and what it may use to do so."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from msgspec import Struct
+
+from atenea.catalog.model import Implementation
+from atenea.settings.load import Settings
+from atenea.settings.repositories import Repository
+from atenea_supervision.spawner import Command
+
+
+class Question(Struct, frozen=True):
+    implementation: Implementation
+    payload: dict[str, Any]  # Valid for the capability
+    repository: Repository
+    settings: Settings  # With the repository's overlay
+    environment: Mapping[str, str]
+    share_usd: float
+
+
+class Answer(Struct, kw_only=True):
+    result: dict[str, Any]
+    notices: list[str] = []
+    cut: str | None = None  # Why the answer is not whole, if it is not
+    confined: bool = False  # No row can be sensitive or out of scope, so none need be sifted.
+    tokens: int = 0
+    charged_usd: float | None = None  # None is unmeasured, which is not the same as free.
+    tool_version: str = ""
+
+
+class Ran(Struct, frozen=True):
+    code: int | None  # None if it was ended for writing too much.
+    out: bytes
+    err: str  # The end of its stderr
+
+
+class Host(Protocol):
+    """A provider's runner. What it starts ends with the call, however the call ends."""
+
+    async def run(self, command: Command, stdin: bytes = b"") -> Ran: ...
+
+    async def call_tool(self, server: str, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The MCP result."""
+
+    async def tool_inputs(self, server: str, tool: str) -> Sequence[str]:
+        """The names of the arguments that the tool declares."""
+
+
+class Provider(Protocol):
+    async def answer(self, question: Question) -> Answer:
+        """Raises `Failure`. The runner applies the timeout, by cancelling."""
+
+
+@runtime_checkable
+class Indexed(Protocol):
+    """For a provider whose implementations say `requires_index`, if it can tell."""
+
+    async def has_index(self, repository: Repository) -> bool: ...
+
+
+def find_program(name: str, environment: Mapping[str, str]) -> str | None:
+    """A relative entry of PATH is passed over, since it would find what a repository planted."""
+    entries = environment.get("PATH", os.defpath).split(os.pathsep)
+    found = shutil.which(os.path.expanduser(name), path=":".join(filter(os.path.isabs, entries)))
+    return found if found and os.path.isabs(found) else None
+
+
+class Versions:
+    """What programs say to `--version`, asked again only when one is replaced."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._known: dict[str, tuple[int, str]] = {}
+
+    async def of(self, program: str, environment: Mapping[str, str]) -> str:
+        changed_ns = os.stat(program).st_ctime_ns
+        if self._known.get(program, (None,))[0] != changed_ns:
+            ran = await self._host.run(Command([program, "--version"], "/", environment))
+            line = ran.out.partition(b"\n")[0][:80].decode(errors="replace").strip()
+            self._known[program] = changed_ns, line if ran.code == 0 else ""
+        return self._known[program][1]

@@ -1,0 +1,78 @@
+"""The `local` runner: text search by ripgrep if it is on PATH, and by Atenea's own if not."""
+
+from __future__ import annotations
+
+import re
+
+import msgspec
+
+from atenea.confinement import Confinement
+from atenea.providers.contract import Answer, Host, Provider, Question, Ran, Versions, find_program
+from atenea.providers.search import job, listing
+from atenea.providers.search.query import LINE_MAX_BYTES, Query, read_query
+from atenea_supervision.spawner import Command
+from atenea_wire.failure import invalid, unavailable
+from atenea_wire.version import VERSION
+
+_FLAGS = (
+    *("--no-config", "--hidden", "--no-messages", "--no-ignore-messages", "--color=never"),
+    *("--heading", "--with-filename", "--null", "--line-number", "--column", "--byte-offset"),
+    *("--no-context-separator", f"--max-columns={LINE_MAX_BYTES + 2}", "--max-columns-preview"),
+)
+_BAD_PATTERN = re.compile("regex|pattern|is not allowed", re.IGNORECASE)
+
+
+def create(host: Host) -> Provider:
+    return _Local(host)
+
+
+class _Local:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._versions = Versions(host)
+
+    async def answer(self, question: Question) -> Answer:
+        table, root = question.settings.file.orchestrator.local, question.repository.root
+        bounds = Confinement(root, question.settings.sensitive)
+        query = read_query(question.payload, bounds, table.skip_dirs, table.match_limit)
+        if rg := find_program("rg", question.environment):
+            version = await self._versions.of(rg, question.environment)
+            command = Command([rg, *_arguments(query)], root, question.environment)
+            ran = await self._host.run(command) if query.targets else Ran(1, b"", "")
+            answer = await _read(ran, query, root, rg)
+        else:
+            version, answer = f"atenea {VERSION}", await scan(self._host, question, job.Job(query))
+        answer.tool_version = version
+        return answer
+
+
+async def scan(host: Host, question: Question, work: job.Job) -> Answer:
+    assert work.query is not None
+    root = question.repository.root
+    ran = await host.run(Command(job.ARGV, root, question.environment), msgspec.json.encode(work))
+    return await _read(ran, work.query, root, "the built-in search")
+
+
+async def _read(ran: Ran, query: Query, root: str, engine: str) -> Answer:
+    if ran.code == 2 and _BAD_PATTERN.search(ran.err):
+        raise invalid(f"query: {ran.err}")
+    if ran.code not in (None, 0) and (ran.err or ran.code not in (1, 2)):
+        raise unavailable(f"{engine} failed with status {ran.code}\n{ran.err}".strip())
+    answer = await listing.answer(ran, query, root)
+    if ran.code == 2:
+        answer.notices.append("some files or directories could not be read, and were not searched")
+    return answer
+
+
+def _arguments(query: Query) -> list[str]:
+    words = [*_FLAGS, f"--context={query.context_lines}", f"--max-count={query.limit + 1}"]
+    words += ["--fixed-strings"] * (not query.regex) + ["--word-regexp"] * query.whole_word
+    words += ["--ignore-case"] * (not query.match_case)
+    for name in query.skip_dirs:  # In a worktree, .git is a file.
+        escaped = re.sub(r"[^\w.]", r"\\\g<0>", name)
+        words.append(f"--glob=!{escaped}" + "/" * (name != ".git"))
+    # These are not even opened. `listing` leaves out whatever the other patterns cover.
+    words += [f"--iglob=!{each}" for each in query.sensitive if re.fullmatch(r"[\w.*-]+", each)]
+    if query.suffixes:  # As a type, since a glob would outrank the ignore files.
+        words += [f"--type-add=asked:*{suffix}" for suffix in query.suffixes] + ["--type=asked"]
+    return [*words, "--regexp", query.text, "--", *(f"./{target}" for target in query.targets)]

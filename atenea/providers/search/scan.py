@@ -1,0 +1,158 @@
+"""The search for a machine without ripgrep. It runs as a child, in the repository's root.
+
+It reads a `Job` on stdin, prints what `listing` reads, and exits as ripgrep does: 2 with a
+message for a bad pattern, and 2 without one if something could not be read.
+"""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import hashlib
+import os
+import sys
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from atenea.confinement import is_sensitive
+from atenea.providers.search.ignore import Rules
+from atenea.providers.search.job import Job
+from atenea.providers.search.pattern import Pattern
+from atenea.providers.search.query import LINE_MAX_BYTES, SNIFF_BYTES, Query, is_utf16
+from atenea_wire.failure import Failure
+
+
+class Tree:
+    """The regular files that a search covers. No link is followed."""
+
+    def __init__(self, skip_dirs: Sequence[str]) -> None:
+        self._root = os.getcwdb()
+        self._skipped = set(map(os.fsencode, skip_dirs))
+        self.unreadable = False
+
+    def files(self, targets: Sequence[str]) -> list[bytes]:
+        found: list[bytes] = []
+        for target in targets:
+            path = os.path.normpath(os.path.join(self._root, os.fsencode(target)))
+            found += self._under(path) if os.path.isdir(path) else [path]
+        start = len(self._root.rstrip(b"/")) + 1
+        return sorted(path[start:] for path in found)
+
+    def _under(self, top: bytes) -> Iterator[bytes]:
+        pending = [(top, Rules.above(top, self._root))]
+        while pending:
+            directory, rules = pending.pop()
+            try:
+                entries = {entry.name: entry for entry in os.scandir(directory)}
+            except OSError:
+                self.unreadable = True
+                continue
+            rules = rules.enter(directory, entries)
+            for name, entry in entries.items():
+                if entry.is_dir(follow_symlinks=False):
+                    if name not in self._skipped and not rules.ignores(entry.path, True):
+                        pending.append((entry.path, rules))
+                elif name == b".git" and name in self._skipped:
+                    continue  # In a worktree it is a file.
+                elif entry.is_file(follow_symlinks=False) and not rules.ignores(entry.path, False):
+                    yield entry.path
+
+
+def search(job: Job, query: Query) -> int:
+    pattern, tree = Pattern(query), Tree(query.skip_dirs)
+    suffixes = tuple(map(os.fsencode, query.suffixes)) or b""
+    left = query.limit + 1  # One more shows that the answer is cut.
+    for path in tree.files(query.targets):
+        try:
+            if not path.endswith(suffixes) or not _wanted(job, path):
+                continue
+            if is_sensitive(os.fsdecode(path), query.sensitive):
+                continue
+            text, nul_at = _text(path)
+        except OSError:
+            tree.unreadable = True
+            continue
+        lines, found = _lines(text, pattern, query.context_lines, left)
+        if found:
+            if nul_at:
+                lines.append(b'./%s: (found "\\0" byte around offset %d)\n' % (path, nul_at))
+            sys.stdout.buffer.write(b"./%s\0%s\n" % (path, b"".join(lines)))
+            if (left := left - found) <= 0:
+                break
+    return 2 if tree.unreadable else 0
+
+
+def _wanted(job: Job, path: bytes) -> bool:
+    if job.only is None or path.decode(errors="replace") in job.only:
+        return True
+    return b"\n" in path or os.path.getsize(path) > job.or_above_bytes
+
+
+def _text(path: bytes) -> tuple[bytes, int]:
+    """What there is to search, and where a NUL cut it short."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
+        data = file.read(SNIFF_BYTES)
+        if b"\0" in data and not is_utf16(data):
+            return b"", 0
+        if len(data) == SNIFF_BYTES:
+            data += file.readall()
+    if is_utf16(data):
+        data = data.decode("utf-16", "replace").encode()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    if (nul_at := data.find(b"\0")) < 0:
+        return data, 0
+    return data[: data.rfind(b"\n", 0, nul_at - nul_at % SNIFF_BYTES) + 1], nul_at
+
+
+def _lines(text: bytes, pattern: Pattern, reach: int, most: int) -> tuple[list[bytes], int]:
+    """The lines to print, and how many of them match."""
+    starts: dict[int, int] = {}  # By line number
+    columns: dict[int, int] = {}
+    number, counted, position = 1, 0, 0
+    while position < len(text) and len(columns) < most:
+        at = pattern.find(text, position)
+        if at < 0 or (at == len(text) and text.endswith(b"\n")):
+            break
+        start = text.rfind(b"\n", 0, at) + 1
+        number += text.count(b"\n", counted, start)
+        counted, position = start, text.find(b"\n", at) + 1 or len(text)
+        starts[number], columns[number] = start, at - start + 1
+        before = after = start
+        for step in range(1, reach + 1):
+            if before:
+                before = starts[number - step] = text.rfind(b"\n", 0, before - 1) + 1
+            if (after := text.find(b"\n", after) + 1 or len(text)) < len(text):
+                starts[number + step] = after
+    lines = []
+    for number, start in sorted(starts.items()):
+        shown = text[start : start + LINE_MAX_BYTES + 2].partition(b"\n")[0]
+        if number in columns:
+            lines.append(b"%d:%d:%d:%s\n" % (number, columns[number], start, shown))
+        else:
+            lines.append(b"%d-%d-%s\n" % (number, start, shown))
+    return lines, len(columns)
+
+
+def fingerprint() -> int:
+    """Print what changes whenever a file that is not ignored does, or the commit."""
+    digest = hashlib.blake2b(digest_size=16)
+    for path in (*Tree([".git"]).files([""]), b".git/HEAD", b".git/logs/HEAD"):
+        with contextlib.suppress(OSError):
+            status = os.stat(path)
+            digest.update(b"%s\0%d %d\0" % (path, status.st_size, status.st_ctime_ns))
+    print(digest.hexdigest())
+    return 0
+
+
+def main() -> int:
+    job = msgspec.json.decode(sys.stdin.buffer.read(), type=Job)
+    try:
+        return search(job, job.query) if job.query else fingerprint()
+    except Failure as failure:
+        print(failure.message, file=sys.stderr)
+        return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

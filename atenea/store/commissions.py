@@ -1,0 +1,81 @@
+"""Receipts of commissions: one file each, replaced whole."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from atenea.commission.records import FORMAT, Receipt
+from atenea.store.files import write_atomically
+from atenea.store.formats import refuse_newer
+from atenea_wire.failure import Failure, invalid, not_found
+
+_ID = re.compile(r"[0-9]{8}T[0-9]{6}-[0-9a-f]{32}")
+_DRAFT_MAX_AGE_S = 3600
+
+
+def new_id() -> str:
+    return f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{os.urandom(16).hex()}"
+
+
+def write(directory: str, receipt: Receipt, *, sync: bool) -> None:
+    path, data = f"{directory}/{receipt.id}.json", msgspec.json.encode(receipt)
+    try:
+        write_atomically(path, data, sync=sync)
+    except FileNotFoundError:
+        os.makedirs(directory, mode=0o700, exist_ok=True)
+        write_atomically(path, data, sync=sync)
+
+
+def read(directory: str, run_id: str) -> Receipt:
+    """One that is not whole JSON, as a power cut can leave it, is renamed to `.torn`."""
+    path = f"{directory}/{run_id}.json"
+    if not _ID.fullmatch(run_id) or not os.path.exists(path):
+        raise not_found(f'no commission has the id "{run_id[:80]}"; see `atenea resume --list`')
+    with open(path, "rb") as file:
+        data = file.read()
+    refuse_newer(path, data, FORMAT)
+    try:
+        return msgspec.json.decode(data, type=Receipt)
+    except msgspec.ValidationError as error:
+        raise invalid(f"{path} is not a receipt that this version can resume: {error}") from None
+    except ValueError:
+        os.rename(path, f"{path}.torn")
+        raise invalid(f"{path} is damaged, and was set aside as {run_id}.json.torn") from None
+
+
+def newest_first(directory: str) -> Iterator[Receipt]:
+    for name in sorted(_names(directory), reverse=True):
+        if name.endswith(".json"):
+            with contextlib.suppress(Failure, FileNotFoundError):
+                yield read(directory, name.removesuffix(".json"))
+
+
+def expire(directory: str, before_s: float) -> int:
+    """Remove those that ran to their end before then, and drafts that a kill left."""
+    removed = 0
+    for name in _names(directory):
+        path = f"{directory}/{name}"
+        with contextlib.suppress(Failure, FileNotFoundError):
+            written_s = os.path.getmtime(path)
+            if name.endswith(".tmp") and written_s < time.time() - _DRAFT_MAX_AGE_S:
+                os.unlink(path)
+            elif name.endswith(".json") and written_s < before_s:
+                receipt = read(directory, name.removesuffix(".json"))
+                if receipt.closed and receipt.verdict != "canceled":
+                    os.unlink(path)
+                    removed += 1
+    return removed
+
+
+def _names(directory: str) -> list[str]:
+    """The directory may be the user's own, so only what bears an id is ours."""
+    try:
+        return [name for name in os.listdir(directory) if _ID.match(name)]
+    except FileNotFoundError:
+        return []
