@@ -13,7 +13,7 @@ from atenea_actors.context import Context, SettingsChanged
 from atenea_actors.traits import Described
 from atenea_supervision.lifecycle import Order
 from atenea_supervision.node import Node
-from atenea_supervision.supervisor import Group, Supervisor
+from atenea_supervision.supervisor import Group, ReplaceChild, StopChild, Supervisor
 from atenea_wire import messages
 from atenea_wire.failure import invalid, not_found
 from atenea_wire.mcp.messages import Probed
@@ -88,8 +88,16 @@ class BackendsSupervisor(Supervisor[Backends]):
     def on_receive(self, message: object) -> Any:
         if isinstance(message, SettingsChanged):
             self.task(self._follow())
-        else:
-            super().on_receive(message)
+            return
+        if isinstance(message, StopChild | ReplaceChild):  # An operator's, for a per_chat server
+            order = Order.HALT if isinstance(message, StopChild) else Order.NONE
+            self.node.context.handover.keep_order(message.node.path, order)
+        super().on_receive(message)
+
+    def start_child(self, child: Node) -> None:
+        halted = self.node.context.handover.orders.get(child.path) is Order.HALT
+        if not (halted and isinstance(child, Group)):
+            super().start_child(child)
 
     async def _follow(self) -> None:
         from atenea_actors.gateway import wiring

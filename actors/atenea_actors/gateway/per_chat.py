@@ -9,8 +9,9 @@ from atenea_actors.gateway.backend import BackendNode, Guest
 from atenea_actors.gateway.tally import Tally
 from atenea_actors.traits import Described
 from atenea_supervision import actor
+from atenea_supervision.lifecycle import Order
 from atenea_supervision.logs import Log, Rotation
-from atenea_supervision.supervisor import Group, Supervisor
+from atenea_supervision.supervisor import Group
 from atenea_wire import messages
 
 
@@ -18,8 +19,7 @@ class PerChat(Group, Described):
     kind = "mcp"
 
     def __init__(self, context: Context, server: McpServer) -> None:
-        super().__init__(server.id, escalate=False, actor=_PerChatSupervisor)
-        self.has_run = False
+        super().__init__(server.id, escalate=False)
         self.context = context
         self.tally = Tally()
         self.log = Log(paths.log_file(f"mcp/{server.id}"))  # Chats come and go; files would stay.
@@ -35,10 +35,10 @@ class PerChat(Group, Described):
 
     @property
     def halted(self) -> bool:
-        return self.has_run and self.ref is None
+        return self.context.handover.orders.get(f"mcp/{self.name}") is Order.HALT
 
     def admit(self, chat: str, guest: Guest) -> BackendNode:
-        node = BackendNode(self.context, self.server, f"{self.path}/{chat}")
+        node = _Instance(self.context, self.server, f"{self.path}/{chat}")
         node.guest, node.tally = guest, self.tally
         node.log, node.shared_log = Log(), self.log
         self.add(node)
@@ -57,7 +57,12 @@ class PerChat(Group, Described):
             row.reason, row.hint = "stopped by an operator", f"atenea start {self.name}"
 
 
-class _PerChatSupervisor(Supervisor[PerChat]):
-    def on_start(self) -> None:
-        self.node.has_run = True
-        super().on_start()
+class _Instance(BackendNode):
+    parent: PerChat
+
+    def obstacle(self) -> str | None:
+        if self.parent.halted:
+            return f"{self.name} was stopped by an operator"
+        if self.life.closing and not (self.temporary or self.parent.temporary):
+            return None  # An operator is restarting them all.
+        return super().obstacle()

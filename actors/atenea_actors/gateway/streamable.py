@@ -311,14 +311,14 @@ async def _body(request: web.BaseRequest) -> bytes:
         request.writer.output_size = 0
     pieces = [content.read_nowait()]
     size_bytes = len(pieces[0])
-    while not content.at_eof():
+    while max(size_bytes, request.content_length or 0) <= MESSAGE_MAX_BYTES:
+        if content.at_eof():
+            return b"".join(pieces)
         pieces.append(await content.readany())
         size_bytes += len(pieces[-1])
-        if max(size_bytes, request.content_length or 0) > MESSAGE_MAX_BYTES:
-            refusal = _Refusal(413, f"the message is {TOO_LARGE}")
-            refusal.id = Unread(pieces[0] or pieces[1]).id
-            raise refusal
-    return b"".join(pieces)
+    refusal = _Refusal(413, f"the message is {TOO_LARGE}")
+    refusal.id = Unread(b"".join(pieces[:2])).id
+    raise refusal
 
 
 def _check_headers(request: web.BaseRequest, message: Message, params: serving.Params) -> None:

@@ -1,0 +1,259 @@
+"""Backends on the one lifecycle."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from harness import alive, block, eventually, free_port, gone
+from mcp_harness import (
+    BACKEND,
+    CHANGED,
+    MODERN,
+    Client,
+    backend,
+    error_code,
+    journal,
+    received,
+    said,
+)
+
+SECRET = "hunter2-hunter2"
+PORTS = {"web": free_port(), "modern-web": free_port(), "nobody": free_port()}
+MIRRORED = {"type": "object", "properties": {"text": {"type": "string", "x-mcp-header": "Text"}}}
+
+
+def url(name):
+    return f"http://127.0.0.1:{PORTS[name]}/mcp"
+
+
+def settings(home):
+    loud = 'head -c 1000000 /dev/zero | tr "\\0" x >&2; echo "\nbad key $SECRET" >&2; exit 3'
+    return [
+        '[core]\nhealth_probe_every = "100ms"',
+        backend("plain", env={"SECRET": SECRET}, cwd=str(home)),
+        backend("cold", "--wait-for", str(home / "go")),
+        backend("halted", "--wait-for", str(home / "never")),
+        backend("sleepy", idle_timeout="300ms"),
+        backend("serial", "--serial", stop_grace="100ms"),
+        backend("stuck", "--serial", timeout="100ms", stop_grace="100ms"),
+        backend("dies", command=["sh", "-c", loud], env={"SECRET": SECRET}),
+        backend("absent", command=["no-such-server"]),
+        backend("own", instance="per_chat", cwd="{{project}}"),
+        backend("web", url=url("web"), headers={"Authorization": f"Bearer {SECRET}"}),
+        backend("modern-web", url=url("modern-web")),
+        backend("nobody", url=url("nobody") + f"?key={SECRET}"),
+        block(
+            "desktop_profile",
+            name="hasty",
+            mcp_mode="atenea_only",
+            fallback="none",
+            startup_timeout="500ms",
+        ),
+    ]
+
+
+@pytest.fixture(scope="module")
+def chat(shared):
+    return Client(shared)
+
+
+@pytest.fixture(scope="module")
+def project(shared):
+    (shared.home / "project/.git").mkdir(parents=True)
+    return shared.home / "project"
+
+
+@pytest.fixture(scope="module")
+def web_servers(shared):
+    servers = [
+        subprocess.Popen(
+            [*BACKEND, "--http", str(PORTS[name]), *options],
+            env={"JOURNAL": str(shared.home / f"{name}.journal")},
+            stdout=subprocess.PIPE,
+        )
+        for name, options in (("web", []), ("modern-web", ["--modern"]))
+    ]
+    for server in servers:
+        server.stdout.readline()
+    yield
+    for server in servers:
+        with server:
+            server.kill()
+
+
+def test_first_calls_share_one_start_and_keep_their_order(shared, chat):
+    ids = [chat.begin("raw.cold.echo", text=str(number)) for number in range(20)]
+    shared.wait("cold", "starting", other_than=None)
+    (shared.home / "go").touch()
+
+    assert [said(chat.answer(id)) for id in ids] == [str(number) for number in range(20)]
+    sent = journal(shared, "cold", "tools/call")
+    assert [call["params"]["arguments"]["text"] for call in sent] == list(map(str, range(20)))
+    assert len({message["pid"] for message in journal(shared, "cold")}) == 1
+
+
+def test_a_stop_in_mid_start_answers_every_call_and_leaves_nothing(shared, chat):
+    ids = [chat.begin("raw.halted.echo") for _ in range(20)]
+    pid = shared.wait("halted", "starting", other_than=None)["pid"]
+    shared("stop", "halted")
+
+    assert all("stopped by an operator" in said(chat.answer(id)) for id in ids)
+    assert not alive(pid)
+
+
+def test_a_restart_lets_calls_finish_and_holds_those_that_come(shared, chat):
+    before = int(said(chat.call("raw.plain.pid")))
+    running = chat.begin("raw.plain.sleep", token=1, seconds=0.5)
+    chat.hear("notifications/progress")
+    restart = shared.spawn("restart", "plain")
+    shared.until(
+        lambda status: (
+            (node := shared.node("plain", status))["state"] != "ready" or node["pid"] != before
+        )
+    )
+
+    assert int(said(chat.call("raw.plain.pid"))) != before
+    assert said(chat.answer(running)) == "sleep"
+    assert restart.wait() == 0
+
+
+def test_a_failed_start_gives_its_status_and_last_output_but_no_secret(shared, chat):
+    text = said(chat.call("raw.dies.echo"))
+
+    assert "status 3" in text and "bad key (hidden)" in text
+    assert "no-such-server" in said(chat.call("raw.absent.echo"))
+    assert "connection refused" in said(chat.call("raw.nobody.echo"))
+    assert said(chat.call("raw.plain.stderr", size=1 << 20)) == "stderr"
+    assert SECRET not in json.dumps([shared.status(), shared.events()])
+    for path in shared.state.rglob("*"):
+        if path.is_file() and path.name != "last-good.toml":
+            assert SECRET.encode() not in path.read_bytes(), path
+
+
+def test_a_frozen_backend_is_replaced_and_its_call_fails(shared, chat):
+    pid = int(said(chat.call("raw.plain.pid")))
+    waiting = chat.begin("raw.plain.wait", token=1)
+    chat.hear("notifications/progress")
+    os.kill(pid, signal.SIGSTOP)
+
+    assert "missed 3 of 3 health probes" in said(chat.answer(waiting))
+    assert int(said(chat.call("raw.plain.pid"))) != pid
+
+
+def test_a_backend_that_stops_answering_is_replaced(shared, chat):
+    pid = shared("start", "stuck") and shared.node("stuck")["pid"]
+    answer = chat.call("raw.stuck.wait")
+
+    assert error_code(answer) == "tool_timeout" and "100ms" in said(answer)
+    assert gone(pid)
+    shared.wait("stuck", other_than=pid)
+
+
+def test_a_backend_that_is_busy_with_a_call_is_left_to_it(shared, chat):
+    pid = said(chat.call("raw.serial.pid"))
+
+    assert said(chat.call("raw.serial.sleep", seconds=0.6)) == "sleep"
+    assert said(chat.call("raw.serial.pid")) == pid
+
+
+def test_a_legacy_http_backend_that_forgets_is_greeted_once_more(shared, chat, web_servers):
+    assert said(chat.call("raw.web.echo", forget=True)) == "echo"
+    ids = [chat.begin("raw.web.echo", text=str(number)) for number in range(5)]
+
+    assert [said(chat.answer(id)) for id in ids] == list("01234")
+    greetings = journal(shared, "web", "initialize")
+    assert len(greetings) == len(journal(shared, "web", "tools/list")) == 2
+    assert greetings[0]["headers"]["Authorization"] == f"Bearer {SECRET}"
+    assert shared.node("web")["restarts"] == 0
+    shared("stop", "web")
+    received(shared, "web", "DELETE", 2)
+
+
+def test_headers_are_rebuilt_for_a_modern_http_backend(shared, chat, web_servers):
+    chat.call("raw.modern-web.echo")
+    received(shared, "modern-web", "subscriptions/listen")
+    bad = {"type": "object", "properties": {"a": {"type": "object", "x-mcp-header": "A"}}}
+    chat.call(
+        "raw.modern-web.add",
+        tools=[{"name": "m", "inputSchema": MIRRORED}, {"name": "bad", "inputSchema": bad}],
+    )
+    shared.until(lambda status: "bad" in shared.node("modern-web", status)["details"]["withheld"])
+
+    assert said(chat.call("raw.modern-web.m", text="é")) == "é"
+    headers = journal(shared, "modern-web", "tools/call")[-1]["headers"]
+    assert (headers["Mcp-Name"], headers["Mcp-Param-Text"]) == ("m", "=?base64?w6k=?=")
+
+
+def test_each_chat_has_its_own_until_it_is_killed(shared, chat, project):
+    one, other = Client(shared, cwd=project), Client(shared, cwd=project)
+    pids = [int(said(client.call("raw.own.pid"))) for client in (one, other)]
+    assert pids[0] != pids[1]
+    assert said(one.call("raw.own.where")) == str(project)
+    assert (
+        said(one.call("raw.plain.where"))
+        == shared.node("plain")["details"]["cwd"]
+        == str(shared.home)
+    )
+    assert "inside a git repository" in said(chat.call("raw.own.where"))
+    one.begin("raw.plain.wait", token=1)
+    one.hear("notifications/progress")
+
+    one.process.kill()
+
+    assert gone(pids[0]) and alive(pids[1])
+    received(shared, "plain", "notifications/cancelled")
+    shared("restart", "own")
+    assert int(said(other.call("raw.own.pid"))) not in pids
+    shared("stop", "own")
+    assert "stopped by an operator" in said(other.call("raw.own.pid"))
+    shared("start", "own")
+    assert other.close() == 0
+    shared.until(lambda status: not shared.node("own", status)["children"])
+
+
+def test_a_chats_own_legacy_backend_asks_a_legacy_client(shared, project):
+    chat = Client(shared, cwd=project, capabilities={"roots": {}})
+    id = chat.begin("raw.own.ask", method="roots/list")
+    chat.write({"jsonrpc": "2.0", "id": chat.hear("roots/list")["id"], "result": {"roots": []}})
+
+    assert said(chat.answer(id)) == '{"roots": []}'
+    assert journal(shared, "own", "initialize")[-1]["params"]["capabilities"] == {"roots": {}}
+    assert "-32601" in said(chat.call("raw.own.ask", method="elicitation/create"))
+    chat.close()
+
+
+def test_a_chats_own_legacy_backend_asks_a_modern_client(shared, project):
+    chat = Client(shared, cwd=project, version=MODERN, capabilities={"elicitation": {}})
+    params = {"name": "raw.own.ask", "arguments": {"method": "elicitation/create"}}
+    first = chat.request("tools/call", params)["result"]
+    (key,) = first["inputRequests"]
+    again = params | {
+        "requestState": first["requestState"],
+        "inputResponses": {key: {"action": "accept"}},
+    }
+
+    assert chat.request("tools/call", again | {"arguments": {}})["error"]["code"] == -32602
+    assert said(chat.request("tools/call", again)) == '{"action": "accept"}'
+    assert chat.request("tools/call", again)["error"]["code"] == -32602
+    chat.close()
+
+
+def test_a_late_backend_is_announced_and_a_sleeping_one_stays_listed(shared):
+    chat = Client(shared, "--desktop-profile", "hasty")
+    start = shared.spawn("start", "halted")
+    chat.call("raw.sleepy.echo")
+    listed = chat.tools()
+    assert "raw.sleepy.echo" in listed and "raw.halted.echo" not in listed
+
+    (shared.home / "never").touch()
+
+    chat.hear(CHANGED)
+    assert start.wait() == 0
+    eventually(lambda: chat.tools("raw.halted."))
+    assert said(chat.call("raw.sleepy.sleep", seconds=0.5)) == "sleep"
+    assert shared.wait("sleepy", "stopped", other_than=-1)["reason"] == "idle"
+    assert "raw.sleepy.echo" in chat.tools()
+    assert shared.node("sleepy")["state"] == "stopped"

@@ -1,0 +1,128 @@
+"""`atenea mcp` through restarts, reloads and the end of its input."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+
+from harness import COMMAND, gone
+from mcp_harness import CHANGED, MODERN, Client, backend, journal, said
+
+
+def test_a_killed_core_fails_the_open_call_and_the_chat_goes_on(atenea):
+    atenea.start('[orchestrator]\nclient_effects = ["write"]', backend("b", effects=["write"]))
+    chat = Client(atenea)
+    narrow = Client(atenea, capabilities={"experimental": {"atenea": {"grant": []}}})
+    chat.tools()
+    waiting = chat.begin("raw.b.wait", token=1)
+    chat.hear("notifications/progress")
+
+    os.kill(atenea.status()["pid"], signal.SIGKILL)
+
+    assert "may or may not have run" in chat.answer(waiting)["error"]["message"]
+    assert said(chat.call("raw.b.echo")) == "echo"
+    assert "narrower grant" in said(narrow.call("raw.b.echo"))
+    assert [call["params"]["name"] for call in journal(atenea, "b", "tools/call")] == [
+        "wait",
+        "echo",
+    ]
+    assert [one["tool"] for one in atenea.json("receipts", "--verdict", "open")] == ["raw.b.wait"]
+    assert chat.inbox == []
+
+
+def test_calls_wait_while_the_service_is_restarted(atenea):
+    atenea.start(backend("b"))
+    old, new = Client(atenea), Client(atenea, version=MODERN)
+    old.tools(), new.tools()
+    new.send("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
+    new.hear("notifications/subscriptions/acknowledged")
+    running = old.begin("raw.b.sleep", token=1, seconds=0.5)
+    old.hear("notifications/progress")
+    atenea.service.terminate()
+    atenea.until(lambda status: status["reason"] == "shutting down")
+    during = old.begin("raw.b.echo", text="during")
+    assert atenea.service.wait() == 0
+
+    between = old.begin("raw.b.echo", text="between")
+    old.notify("notifications/cancelled", requestId=old.begin("raw.b.exit"))
+    assert old.request("ping")["result"] == {}
+    assert not atenea.json("status")["running"]
+    atenea.start(backend("b"), backend("added"))
+
+    assert [said(old.answer(id)) for id in (running, during, between)] == [
+        "sleep",
+        "during",
+        "between",
+    ]
+    assert old.hear(CHANGED) and new.hear(CHANGED)
+    assert len(journal(atenea, "b", "tools/call")) == 3
+
+
+def test_a_reload_reaches_connected_chats(atenea):
+    writes = backend("w", effects=["write"])
+    atenea.start(backend("kept"), backend("changed", env={"A": "1"}), backend("dropped"), writes)
+    chat = Client(atenea)
+    chat.tools()
+    pids = {id: int(said(chat.call(f"raw.{id}.pid"))) for id in ("kept", "changed", "dropped")}
+    assert "client_effects" in said(chat.call("raw.w.echo"))
+
+    grant = '[orchestrator]\nclient_effects = ["write"]'
+    atenea.settings(
+        grant, backend("kept", tools=["pid"]), backend("changed"), backend("new"), writes
+    )
+    changes = {change["path"]: change["action"] for change in atenea.json("reload")}
+
+    assert {path: action for path, action in changes.items() if path.startswith("mcp/")} == {
+        "mcp/kept": "update",
+        "mcp/changed": "restart",
+        "mcp/dropped": "stop",
+        "mcp/new": "add",
+    }
+    chat.hear(CHANGED)
+    listed = chat.tools("raw.")
+    assert (
+        "raw.new.echo" in listed
+        and "raw.kept.echo" not in listed
+        and "raw.dropped.pid" not in listed
+    )
+    assert gone(pids["changed"], pids["dropped"])
+    assert int(said(chat.call("raw.kept.pid"))) == pids["kept"]
+    assert said(chat.call("raw.w.echo")) == "echo"
+
+
+def test_bridges_start_one_service_that_inherits_no_secret(atenea):
+    atenea.settings(backend("b"), backend("loop", command=[*COMMAND, "mcp"], restart_limit=0))
+    chats = [Client(atenea, greet=False, env={"TOKEN": "secret"}) for _ in range(3)]
+
+    assert len({chat.greet() and said(chat.call("raw.b.pid")) for chat in chats}) == 1
+    keeper = psutil.Process(atenea.status()["parent_pid"])
+    assert (keeper.cwd(), "TOKEN" in keeper.environ()) == ("/", False)
+    assert "cannot be its client" in said(chats[0].call("raw.loop.x"))
+    assert [chat.close() for chat in chats] == [0, 0, 0]
+    assert sum(b"starting it" in chat.process.stderr.read() for chat in chats) == 1
+
+    chat = chats[0]
+    hello = chat.message("initialize", {"protocolVersion": "1999-01-01"})
+    call = chat.message("tools/call", {"name": "raw.b.sleep", "arguments": {"seconds": 0.1}})
+    piped = atenea("mcp", input="\ufeff" + json.dumps(hello) + "\r\n" + json.dumps(call)).stdout
+    welcome, answer = map(json.loads, piped.splitlines())
+    assert (welcome["result"]["protocolVersion"], said(answer)) == ("2025-11-25", "sleep")
+    other = atenea.home / "other.toml"
+    assert "runs on the settings" in atenea("--config", other, "mcp", input="", code=2).stderr
+
+
+def test_a_service_that_cannot_start_says_why(atenea):
+    atenea.settings("[[mcp_server]]\nid = 1")
+
+    assert "mcp_server" in atenea("mcp", input="", code=4).stderr
+    assert "not running" in atenea("mcp", "--check", code=4).stderr
+
+
+def test_the_bridge_imports_little():
+    code = "import sys, atenea.cli.main, atenea.cli.bridge; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True)
+
+    assert not {"msgspec", "asyncio", "typer"} & set(modules.split())

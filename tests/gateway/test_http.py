@@ -1,0 +1,138 @@
+"""Clients over streamable HTTP."""
+
+import json
+import socket
+
+import pytest
+
+from harness import free_port, gone
+from mcp_harness import (
+    CHANGED,
+    LEGACY,
+    MODERN,
+    HttpClient,
+    backend,
+    events,
+    journal,
+    received,
+    said,
+)
+
+PORT = free_port()
+
+
+def listen(port):
+    return f'[mcp]\nlisten = "127.0.0.1:{port}"'
+
+
+def settings(home):
+    return [
+        listen(PORT),
+        backend("old"),
+        backend("new", "--modern"),
+        backend("own", instance="per_chat"),
+    ]
+
+
+def call(client, tool, id=None, token=None, **arguments):
+    meta = {"_meta": {"progressToken": token}} if token else {}
+    return client.message("tools/call", {"name": tool, "arguments": arguments, **meta}, id)
+
+
+@pytest.mark.parametrize("server", ["old", "new"])
+@pytest.mark.parametrize("version", [LEGACY, MODERN])
+def test_each_era_calls_each_era(shared, version, server):
+    client = HttpClient(shared, PORT, version)
+    progress, answer = events(client.open(call(client, f"raw.{server}.echo", token="t", text="hi")))
+
+    assert (progress["params"]["progressToken"], said(answer)) == ("t", "hi")
+    assert ("Mcp-Session-Id" in client.headers) == (version == LEGACY)
+    assert f"raw.{server}.echo" in client.tools()
+
+
+@pytest.mark.parametrize(
+    ("version", "headers", "status", "code"),
+    [
+        (LEGACY, {"Authorization": None}, 401, -32600),
+        (LEGACY, {"Authorization": "Bearer wrong"}, 401, -32600),
+        (LEGACY, {"Origin": "http://localhost.example"}, 403, -32600),
+        (LEGACY, {"Host": "example.invalid"}, 403, -32600),
+        (LEGACY, {"Mcp-Session-Id": None}, 400, -32600),
+        (LEGACY, {"Mcp-Session-Id": "unknown"}, 404, -32600),
+        (LEGACY, {"MCP-Protocol-Version": "1999-01-01"}, 400, -32600),
+        (MODERN, {"Mcp-Name": "raw.old.pid"}, 400, -32020),
+        (MODERN, {"Mcp-Method": None}, 400, -32020),
+        (MODERN, {"MCP-Protocol-Version": None}, 400, -32020),
+    ],
+)
+def test_a_bad_request_never_reaches_a_backend(shared, version, headers, status, code):
+    client = HttpClient(shared, PORT, version)
+    response = client.open(call(client, "raw.old.exit"), headers=headers)
+
+    assert (response.status, json.load(response)["error"]["code"]) == (status, code)
+    assert "exit" not in [one["params"]["name"] for one in journal(shared, "old", "tools/call")]
+
+
+def test_statuses_of_the_modern_era(shared):
+    client = HttpClient(shared, PORT, MODERN)
+
+    assert client.open(client.message("prompts/list")).status == 404
+    assert client.open(method="GET").status == 405
+    assert client.open(b"{").status == 400
+    assert client.open(b"{", headers={"Content-Length": str(65 << 20)}).status == 413
+    assert "no chats" in said(client.call("raw.own.echo"))
+    assert (shared.state / "mcp.token").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_session_hears_of_changes_and_ends_with_its_own_backend(shared):
+    client = HttpClient(shared, PORT, path="/mcp?names=plain")
+    stream = client.open(method="GET")
+    assert "raw_own_pid" in client.tools()
+    pid = int(said(client.call("raw_own_pid")))
+    client.call("raw_own_add", tools=[{"name": "more", "inputSchema": {"type": "object"}}])
+
+    assert next(events(stream))["method"] == CHANGED
+    assert client.open(method="DELETE").status == 200
+    assert gone(pid)
+    assert client.open(client.message("ping")).status == 404
+
+
+def test_a_modern_client_listens_and_its_mirrored_headers_are_checked(shared):
+    client = HttpClient(shared, PORT, MODERN)
+    client.tools()
+    wish = client.message("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
+    stream = events(client.open(wish))
+    assert next(stream)["method"] == "notifications/subscriptions/acknowledged"
+    schema = {"type": "object", "properties": {"text": {"type": "string", "x-mcp-header": "T"}}}
+    client.call("raw.old.add", tools=[{"name": "m", "inputSchema": schema}])
+
+    assert next(stream)["method"] == CHANGED
+    message = call(client, "raw.old.m", text="é")
+    assert client.open(message).status == 400
+    assert client.open(message, headers={"Mcp-Param-T": "=?base64?w6k=?="}).status == 200
+
+
+def test_hanging_up_cancels_only_that_modern_call(shared):
+    client = HttpClient(shared, PORT, MODERN)
+    left, stays = (client.open(call(client, "raw.new.wait", id=1, token=1)) for _ in range(2))
+    left.close()
+
+    (cancel,) = received(shared, "new", "notifications/cancelled")
+    assert cancel["params"]["requestId"] == journal(shared, "new", "tools/call")[-2]["id"]
+    client.call("raw.new.echo", release=True)
+    assert said(list(events(stays))[-1]) == "wait"
+
+
+def test_a_taken_port_is_shown_and_a_reload_moves_the_listener(atenea):
+    taken, other = free_port(), free_port()
+    with socket.create_server(("127.0.0.1", taken)):
+        atenea.start(listen(taken))
+        assert "address already in use" in atenea.wait("mcp-http", "down")["reason"]
+        token = (atenea.state / "mcp.token").read_text()
+        atenea.settings(listen(other))
+        atenea("reload")
+        atenea.wait("mcp-http")
+
+    assert "catalog.repositories" in HttpClient(atenea, other).tools()
+    assert (atenea.state / "mcp.token").read_text() == token
+    assert atenea.shut_down() == 0
