@@ -43,6 +43,13 @@ class Memory:
             stale_after_s = settings.file.selector.health_stale_after
             self.marks.mark(row.implementation, row.repository, row.failure, stale_after_s)
 
+    def forget_marks(self, settings: Settings, capability: str, root: str, name: str) -> None:
+        """Each of the three is "" for any."""
+        for each in settings.catalog.implementations.values():
+            if capability in ("", each.capability) and name in ("", each.id):
+                for marked in [root] if root else list(self.marks.read().down.get(each.id, ())):
+                    self.marks.clear(each.id, marked)
+
     def facts(self, settings: Settings, repository: Repository, asked: Capability) -> Repository:
         """`repository` as the funnel should see it. `settings` hold its overlay."""
         if settings.overlay:

@@ -8,6 +8,7 @@ from typing import Any
 from atenea_actors.capabilities.runners import Runners
 from atenea_actors.context import Context
 from atenea_actors.control import Handler
+from atenea_actors.upkeep import jobs
 from atenea_supervision.node import Node
 from atenea_wire import commissions as wire
 from atenea_wire.hub import Call
@@ -30,9 +31,12 @@ HANDLERS: dict[type[Request], Handler] = {
     wire.Resume: _later("capabilities.requests", "resume"),
     wire.Select: _later("capabilities.requests", "select"),
     wire.ShowCatalog: _later("capabilities.requests", "catalog"),
+    wire.ReadOnlyCommand: _later("capabilities.reports", "serve"),
+    wire.Metrics: _later("upkeep.requests", "metrics"),
+    wire.BackUp: _later("upkeep.requests", "back_up"),
 }
 
 
 def nodes(context: Context) -> dict[str, list[Node]]:
     """By the path of the group that each belongs in; "" is the root."""
-    return {"": [Runners(context)]}
+    return {"": [Runners(context)], "upkeep": jobs.nodes(context)}

@@ -1,5 +1,121 @@
-"""The MCP gateway: the bridge, probes and receipts."""
+"""`atenea metrics` and `atenea backup`: what has been learned, and keeping it safe."""
+
+import os
+from typing import Annotated
 
 import typer
 
+from atenea.cli import asking
+from atenea.cli.commands.options import Json
+from atenea.render.text import amount, brief, columns, count, harmless
+from atenea_wire.failure import invalid
+
 app = typer.Typer()
+backup = typer.Typer(help="List, take and restore copies of the stored state.")
+app.add_typer(backup, name="backup")
+
+Target = Annotated[
+    str, typer.Argument(metavar="TARGET", help="A state root, such as ~/.local/state/atenea.")
+]
+
+
+@app.command()
+def metrics(
+    context: typer.Context,
+    action: Annotated[
+        str | None,
+        typer.Argument(metavar="clear|flush", help="Forget some, or load the spool into the base."),
+    ] = None,
+    capability: Annotated[str, typer.Option(metavar="ID", help="Only this one.")] = "",
+    implementation: Annotated[str, typer.Option(metavar="ID", help="Only this one.")] = "",
+    repository: Annotated[str, typer.Option(metavar="ID", help="Only this id or path.")] = "",
+    everything: Annotated[bool, typer.Option("--all", help="With clear: everything.")] = False,
+    json: Json = False,
+) -> int:
+    """Show what each implementation has cost, and how often it failed."""
+    if action not in (None, "clear", "flush"):
+        raise invalid(f'metrics takes "clear", "flush" or nothing, not "{action}"')
+    wanted = {"capability": capability, "implementation": implementation, "repository": repository}
+    return asking.send(context.obj, "metrics", action=action, all=everything, json=json, **wanted)
+
+
+def _directory(context: typer.Context) -> str:
+    from atenea.settings import load
+
+    return load.load(load.locate(context.obj)).file.backup.directory
+
+
+@backup.callback(invoke_without_command=True)
+def _list_by_default(context: typer.Context, json: Json = False) -> None:
+    if context.invoked_subcommand is None:
+        list_(context, json)
+
+
+@backup.command("list")
+def list_(context: typer.Context, json: Json = False) -> None:
+    """List the backups, newest first."""
+    from atenea.render.status import as_json
+    from atenea.store import backups
+
+    found = backups.describe(directory := _directory(context))
+    rows = [
+        (
+            each.name,
+            f"{brief(max(0, each.age_s))} ago",
+            count(each.files, "file"),
+            amount(each.size_bytes),
+        )
+        for each in found
+    ]
+    text = columns(rows) or harmless(f"no backups in {directory}\n")
+    print(as_json(found) if json else text, end="")
+
+
+@backup.command()
+def now(context: typer.Context, json: Json = False) -> int:
+    """Take a backup, and print its path."""
+    return asking.send(context.obj, "backup", json=json)
+
+
+@backup.command()
+def restore(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="From `atenea backup list`.")],
+    target: Target,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Keep what is there as TARGET.atenea-previous.")
+    ] = False,
+) -> None:
+    """Make a state root from a backup."""
+    from atenea.store import backups
+
+    backups.restore(_directory(context), name, root := os.path.realpath(target), replace=replace)
+    print(harmless(f"restored {name} to {root}"))
+    if replace and os.path.lexists(previous := root + backups.PREVIOUS):
+        print(harmless(f"what was there is in {previous}; `backup promote` brings it back"))
+
+
+@backup.command()
+def promote(target: Target) -> None:
+    """Bring back what a restore replaced, keeping the restored state as TARGET.atenea-current."""
+    from atenea.store import backups
+
+    backups.promote(root := os.path.realpath(target))
+    print(harmless(f"{root} is as it was; the restored state is in {root}{backups.CURRENT}"))
+
+
+@backup.command()
+def discard(
+    target: Target,
+    confirm: Annotated[bool, typer.Option("--confirm", help="Yes, delete it.")] = False,
+) -> None:
+    """Delete the copy that a restore or a promotion kept beside TARGET."""
+    import shutil
+
+    from atenea.store import backups
+
+    path = backups.retained(os.path.realpath(target))
+    if not confirm:
+        raise invalid(f"this would delete {path} for good; add --confirm")
+    shutil.rmtree(path)
+    print(harmless(f"deleted {path}"))

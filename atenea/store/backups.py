@@ -1,0 +1,143 @@
+"""The backups that exist, and turning one back into a state root."""
+
+from __future__ import annotations
+
+import calendar
+import contextlib
+import os
+import re
+import time
+
+import msgspec
+
+from atenea.confinement import inside
+from atenea.store.formats import refuse_newer
+from atenea.store.spool import read_from
+from atenea_wire import presence
+from atenea_wire.failure import invalid, not_found, unavailable
+
+FORMAT = 1
+MANIFEST = "backup.json"
+NAME_FORMAT = "%Y%m%dT%H%M%SZ"
+PREVIOUS, CURRENT = ".atenea-previous", ".atenea-current"
+
+
+class Manifest(msgspec.Struct):
+    format: int = FORMAT
+    files: int = 0
+    size_bytes: int = 0
+    # What each database's files were like when it was copied, to tell if it has changed since.
+    databases: dict[str, list[tuple[int, int, int]]] = {}
+
+
+class Listed(msgspec.Struct, frozen=True):
+    name: str
+    path: str
+    age_s: int
+    files: int
+    size_bytes: int
+
+
+def names(directory: str) -> list[str]:
+    """Newest first. One that is still being made has another kind of name."""
+    try:
+        found = os.listdir(directory)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return sorted((name for name in found if taken_at(name) is not None), reverse=True)
+
+
+def taken_at(name: str) -> int | None:
+    match = re.fullmatch(r"(\d{4})(0[1-9]|1[012])(\d\d)T(\d\d)(\d\d)(\d\d)Z", name, re.ASCII)
+    return calendar.timegm(tuple(map(int, match.groups()))) if match else None
+
+
+def manifest(backup: str) -> Manifest:
+    data = read_from(path := os.path.join(backup, MANIFEST))
+    refuse_newer(path, data, FORMAT)
+    with contextlib.suppress(ValueError):
+        return msgspec.json.decode(data, type=Manifest)
+    return Manifest()
+
+
+def describe(directory: str) -> list[Listed]:
+    rows = []
+    for name in names(directory):
+        found = manifest(path := os.path.join(directory, name))
+        age_s = round(time.time() - (taken_at(name) or 0))
+        rows.append(Listed(name, path, age_s, found.files, found.size_bytes))
+    return rows
+
+
+def restore(directory: str, name: str, target: str, *, replace: bool) -> None:
+    """`target` appears whole or not at all. The copies are its own, never links."""
+    import shutil
+
+    from atenea.store import runs
+
+    if name not in names(directory):
+        raise not_found(f'there is no backup "{name}" in {directory}; see `atenea backup list`')
+    source = os.path.join(directory, name)
+    expected = manifest(source).files
+    real = os.path.realpath(directory)
+    if inside(real, target) is not None or inside(target, real) is not None:
+        raise invalid(f"{target} holds the backups, or lies among them; restore elsewhere")
+    _refuse_live(target)
+    occupied = os.path.lexists(target) and not (os.path.isdir(target) and not os.listdir(target))
+    if occupied and not replace:
+        raise invalid(f"{target} exists; --replace keeps it as {target}{PREVIOUS}")
+    if occupied:
+        _refuse_retained(target + PREVIOUS, target)
+    draft = f"{target}.atenea-partial"
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        shutil.copytree(source, draft)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(os.path.join(draft, MANIFEST))
+        if (found := sum(len(files) for _, _, files in os.walk(draft))) < expected:
+            raise invalid(f"{source} has {found:,} of its {expected:,} files; choose another")
+        runs.mark_restored(draft)
+        _refuse_live(target)
+        if occupied:
+            os.rename(target, target + PREVIOUS)
+        os.rename(draft, target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def promote(target: str) -> None:
+    """Undo a replacing restore."""
+    if not os.path.lexists(target + PREVIOUS):
+        raise not_found(f"there is no {target}{PREVIOUS} to bring back")
+    _refuse_live(target)
+    if os.path.lexists(target):
+        _refuse_retained(target + CURRENT, target)
+        os.rename(target, target + CURRENT)
+    os.rename(target + PREVIOUS, target)
+
+
+def retained(target: str) -> str:
+    """What `discard` would delete. Of two, the one that a promotion set aside is the older."""
+    for path in (target + CURRENT, target + PREVIOUS):
+        if os.path.isdir(path):
+            if not os.path.lexists(target):
+                raise invalid(f"{target} is missing, so {path} may be the only copy")
+            _refuse_live(path)
+            return path
+    raise not_found(f"there is no {target}{PREVIOUS} or {target}{CURRENT} to discard")
+
+
+def _refuse_retained(path: str, target: str) -> None:
+    if os.path.lexists(path):
+        raise invalid(
+            f"{path} is in the way; `atenea backup discard {target} --confirm` deletes it"
+        )
+
+
+def _refuse_live(root: str) -> None:
+    run = os.path.join(root, "run")
+    if presence.is_running(run):
+        raise unavailable(f"a service is running on {root}; stop it with `atenea shutdown`")
+    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        if any(presence.is_running(tree.path) for tree in os.scandir(f"{run}/commands")):
+            raise unavailable(f"a command is working in {root}; wait for it to end")
