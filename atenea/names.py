@@ -11,7 +11,7 @@ from atenea_wire.messages import Named
 
 ROOT = "atenea"
 # Atenea's own actors match a glob only when it has a slash, so that `stop '*'` spares them.
-_OWN_GROUPS = ("upkeep/", "control/")
+_OWN_GROUPS = ("upkeep/", "control/", "chats/", "workflows/")
 
 
 def resolve(names: Iterable[str], known: Sequence[Named]) -> list[str]:
@@ -38,6 +38,8 @@ def resolve(names: Iterable[str], known: Sequence[Named]) -> list[str]:
             selected += matches
         elif len(found := index.get(name, [])) == 1:
             selected += families.get(found[0], found)
+        elif f"runners/{name}" in found:  # A provider's bare name means its runner.
+            selected.append(f"runners/{name}")
         elif found:
             spelled = ", ".join(path if "/" in path else f"{path}/" for path in found[:10])
             raise invalid(f'"{name}" could mean {spelled}; write the whole path')

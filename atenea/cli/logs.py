@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import itertools
 import os
 import resource
@@ -10,16 +11,17 @@ from collections import deque
 from collections.abc import Iterable
 
 from atenea import names, paths
-from atenea.cli import offline, thin
+from atenea.cli import offline, terminal
 from atenea.render.status import as_json
 from atenea.render.text import harmless
 from atenea.store import logs
 from atenea.store.logs import Line, Reader
-from atenea_wire.failure import invalid
+from atenea_wire.failure import Failure, Kind, invalid
 from atenea_wire.messages import Named
 
 _FOLLOW_FROM_LAST = 20
-_KINDS_WITH_OUTPUT = ("process", "log")
+_RUNS_SEARCHED = 20
+_KINDS_WITH_OUTPUT = ("process", "mcp", "log")
 
 
 class Selection:
@@ -27,23 +29,66 @@ class Selection:
 
     def __init__(self, config: str | None, wanted: list[str]) -> None:
         known = {entry.path: entry for entry in offline.known_names(config)}
-        for path in logs.on_disk():
+        for path in logs.on_disk(but="workflows"):
             known[path] = Named(path, "log", known[path].family if path in known else None)
             while path := path.rpartition("/")[0]:
                 known.setdefault(path, Named(path, "supervisor"))
-        self._roots = names.resolve(wanted, list(known.values()))
+        # Steps are looked up by run, since their ids come again in every run.
+        known = {path: entry for path, entry in known.items() if not path.startswith("workflows/")}
+        self._roots: list[str] = []
+        for name in wanted:
+            try:
+                self._roots += names.resolve([name], list(known.values()))
+            except Failure as failure:
+                if failure.kind is not Kind.NOT_FOUND or not (steps := _steps(name)):
+                    raise
+                self._roots += steps
+                known |= {path: Named(path, "log") for path in steps}
+        if {"workflows", names.ROOT} & set(self._roots):
+            known |= {path: Named(path, "log") for path in logs.on_disk("workflows")}
         self.paths = self._among(p for p, e in known.items() if e.kind in _KINDS_WITH_OUTPUT)
         self.is_single = len(self._roots) == 1 and self.paths == self._roots
         if not self.paths and not any(root.startswith("workflows") for root in self._roots):
             raise invalid(f"{', '.join(self._roots)}: only processes and steps have output")
 
     def _among(self, candidates: Iterable[str]) -> list[str]:
-        prefixes = tuple("" if root == names.ROOT else f"{root}/" for root in self._roots)
-        return [path for path in candidates if f"{path}/".startswith(prefixes)]
+        roots = set(self._roots)
+        everything = names.ROOT in roots
+        return [
+            p
+            for p in candidates
+            if everything
+            or p in roots
+            or p.partition("/")[0] in roots
+            or p.rpartition("/")[0] in roots
+        ]
+
+    def on_disk(self) -> list[str]:
+        whole = {"workflows", names.ROOT} & set(self._roots)
+        return self.paths + logs.on_disk(but="" if whole else "workflows")
 
     def of_files(self, files: Iterable[str]) -> list[str]:
         root = paths.state("logs")
         return self._among({os.path.relpath(file, root).rpartition(".log")[0] for file in files})
+
+
+def _steps(name: str) -> list[str]:
+    """The paths that RUN, RUN/STEP or STEP means. The last is of the newest run that has it."""
+    from atenea.store import runs, traces_db
+
+    run, _, step = name.removeprefix("workflows/").partition("/")
+    with traces_db.opened() as db:
+        try:
+            candidates, pattern = [runs.header(db, run)], step or "*"
+        except Failure:
+            candidates, pattern = runs.newest(db, _RUNS_SEARCHED), name
+        for header in candidates:
+            graph = runs.graph(db, header.id)
+            if ids := graph.families.get(pattern) or fnmatch.filter(
+                [s.id for s in graph.steps], pattern
+            ):
+                return [f"workflows/{header.id}/{found}" for found in ids]
+    return []
 
 
 def print_paths(selection: Selection, json: bool) -> None:
@@ -78,7 +123,7 @@ def print_logs(
     for round_number, changes in enumerate(watch):
         files = [file for _, file in changes]
         if round_number == 0 or any(map(os.path.isdir, files)):
-            files += map(paths.log_file, logs.on_disk())
+            files += map(paths.log_file, selection.on_disk())
         touched = [readers.setdefault(path, Reader(path)) for path in selection.of_files(files)]
         printer.print(logs.merged(reader.news() for reader in touched))
 
@@ -95,7 +140,9 @@ class _Printer:
         drawn = map(self._draw, lines)
         while text := b"".join(itertools.islice(drawn, 1024)):
             # A pipe gets the very bytes; a terminal gets nothing that it would obey.
-            thin.write(harmless(text.decode(errors="replace")).encode() if self._terminal else text)
+            terminal.write(
+                harmless(text.decode(errors="replace")).encode() if self._terminal else text
+            )
 
     def _draw(self, line: Line) -> bytes:
         if self._json:

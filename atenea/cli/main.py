@@ -21,7 +21,10 @@ _SHORTCUTS = {
     "shutdown": "thin",
     "run": "service",
     "mcp": "bridge",
+    "workflow run": "workflow",
+    "workflow show": "workflow",
 }
+_OWN_SHORTCUTS = {"ask": "asking", "select": "asking"}  # Their modules read the words themselves.
 
 
 def main() -> None:
@@ -71,16 +74,38 @@ def _dispatch(words: list[str]) -> int:
 
 
 def _shortcut(words: list[str]) -> int | None:
-    """Takes `[--config PATH] COMMAND [NAME | --flag]...`. Anything else is typer's to judge."""
+    """Takes `[--config PATH] COMMAND [NAME | --flag | --option VALUE]...`.
+
+    Anything else is typer's to judge.
+    """
     config = None
     if words[:1] == ["--config"] and len(words) > 2:
         config, words = words[1], words[2:]
-    if not words or words[0] not in _SHORTCUTS:
+    if words and words[0] in _OWN_SHORTCUTS:
+        module = import_module(f"atenea.cli.{_OWN_SHORTCUTS[words[0]]}")
+        return module.shortcut(config, words)  # type: ignore[no-any-return]
+    length = 2 if words[:1] == ["workflow"] else 1
+    if (key := " ".join(words[:length])) not in _SHORTCUTS:
         return None
-    command = getattr(import_module(f"atenea.cli.{_SHORTCUTS[words[0]]}"), words[0])
-    names = [word for word in words[1:] if not word.startswith("-")]
-    flags = {word.removeprefix("--"): True for word in words[1:] if word.startswith("-")}
-    takes_names = command.__code__.co_argcount == 2
-    if not flags.keys() <= (command.__kwdefaults__ or {}).keys() or (names and not takes_names):
-        return None
-    return int(command(config, names, **flags) if takes_names else command(config, **flags))
+    command = getattr(import_module(f"atenea.cli.{_SHORTCUTS[key]}"), words[length - 1])
+    defaults = command.__kwdefaults__ or {}
+    names: list[str] = []
+    options: dict[str, object] = {}
+    rest = iter(words[length:])
+    for word in rest:
+        flag, equals, value = word.partition("=")
+        keyword = flag.removeprefix("--").replace("-", "_")
+        if not word.startswith("-"):
+            names.append(word)
+        elif defaults.get(keyword) is False and not equals:
+            options[keyword] = True
+        elif defaults.get(keyword, ()) is None and (value := value if equals else next(rest, "")):
+            options[keyword] = value
+        else:
+            return None
+    match command.__code__.co_varnames[1 : command.__code__.co_argcount], names:
+        case ("names",), _:
+            return int(command(config, names, **options))
+        case ((), []) | ((_,), [_]):
+            return int(command(config, *names, **options))
+    return None

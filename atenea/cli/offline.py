@@ -5,7 +5,7 @@ from __future__ import annotations
 import msgspec
 
 from atenea import names, report
-from atenea.cli import thin
+from atenea.cli import terminal, thin
 from atenea.render import status as screen
 from atenea.settings import load
 from atenea.store import incidents
@@ -42,12 +42,12 @@ def look(config: str | None, wanted: list[str], why: Failure) -> Report:
 def picture(found: Report, wanted: list[str], json: bool) -> str:
     if json:
         return screen.as_json(found)
-    return screen.draw(found, Screen(**thin.screen()), fold=not wanted)
+    return screen.draw(found, Screen(**terminal.screen()), fold=not wanted)
 
 
 def status(config: str | None, wanted: list[str], why: Failure, *, json: bool, check: bool) -> int:
     found = look(config, wanted, why)
-    thin.write(picture(found, wanted, json).encode(errors="replace"))
+    terminal.write(picture(found, wanted, json).encode(errors="replace"))
     if check or not isinstance(why, NotRunning):
         raise why
     if found.settings_error:

@@ -63,7 +63,8 @@ def serve(
             return report_errors(_raise, failure)
 
     try:
-        return keep(core, paths.private_dir("run", "owners"), replace=owner_pid is None)
+        owners = paths.private_dir("run", "owners")
+        return keep(core, owners, replace=not owner_pid, name=None if owner_pid else "service")
     except JournalError as error:
         raise unavailable(str(error)) from None
 

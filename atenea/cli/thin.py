@@ -10,6 +10,7 @@ import time
 from typing import Any
 
 from atenea import paths
+from atenea.cli.terminal import screen, write
 from atenea_wire import frames, presence
 from atenea_wire.client import Call, Interrupted, NotRunning
 from atenea_wire.failure import Failure, Kind, invalid
@@ -19,19 +20,6 @@ _HOME_AND_CLEAR = b"\x1b[H\x1b[J"
 
 def call(op: str, **fields: Any) -> Call:
     return Call(paths.state("run"), op, fields)
-
-
-def screen() -> dict[str, Any]:
-    if not os.isatty(1):
-        return {}
-    columns, rows = os.get_terminal_size(1)
-    colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return {"terminal": True, "colour": colour, "columns": columns or None, "rows": rows or None}
-
-
-def write(payload: bytes) -> None:
-    sys.stdout.buffer.write(payload)
-    sys.stdout.buffer.flush()
 
 
 def show(kind: bytes, payload: bytes) -> None:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from atenea import paths
-from atenea.cli import thin
+from atenea.cli import terminal, thin
 from atenea_wire import frames, presence
 from atenea_wire.client import Call, NotRunning
 from atenea_wire.failure import invalid
@@ -30,14 +30,19 @@ def perform(
     on_data: OnData = lambda _: None,
     *,
     detach: bool = False,
+    owner: str | None = None,
 ) -> int:
     """Send a `Work` request, print what comes back, and return its exit code.
 
     Ctrl-C sends `frames.CANCEL` and waits for the end; a second one does not wait.
     With `detach`, a tree of the command's own stays until its work is done.
+    `owner` is the directory of a tree to try first, whatever settings it runs on.
     """
     config = paths.named_settings(config)
     fields = {**fields, "caller": _caller(), "config": config}
+    if owner:
+        with contextlib.suppress(NotRunning), Call(owner, op, fields | {"config": None}) as call:
+            return _follow(call, on_data)
     with contextlib.suppress(NotRunning), Call(paths.state("run"), op, fields) as call:
         if (code := _follow(call, on_data)) != frames.DECLINED:
             return code
@@ -77,7 +82,7 @@ def _caller() -> dict[str, Any]:
         raise invalid("the current directory no longer exists") from None
     env = b"".join(b"%s=%s\0" % pair for pair in os.environb.items())
     raw_cwd, raw_env = (b2a_base64(raw, newline=False).decode() for raw in (cwd, env))
-    return {"raw_cwd": raw_cwd, "raw_env": raw_env, "screen": thin.screen()}
+    return {"raw_cwd": raw_cwd, "raw_env": raw_env, "screen": terminal.screen()}
 
 
 @contextlib.contextmanager

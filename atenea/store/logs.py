@@ -20,15 +20,15 @@ class Line(NamedTuple):
     text: bytes  # Without its newline
 
 
-def on_disk(under: str = "") -> list[str]:
-    """The node paths that have a log."""
-    root = paths.state("logs")
-    return sorted(
-        os.path.relpath(os.path.join(folder, name), root).removesuffix(".log")
-        for folder, _, files in os.walk(os.path.join(root, under))
-        for name in files
-        if name.endswith(".log")
-    )
+def on_disk(under: str = "", but: str = "") -> list[str]:
+    """The node paths that have a log, leaving out the group `but`."""
+    root = paths.state("logs") + "/"
+    found = []
+    for folder, folders, files in os.walk(root + under):
+        if folder == root and but in folders:
+            folders.remove(but)
+        found += [f"{folder[len(root) :]}/{name[:-4]}" for name in files if name.endswith(".log")]
+    return sorted(found)
 
 
 def merged(streams: Iterable[Iterable[Line]]) -> Iterator[Line]:

@@ -23,7 +23,7 @@ from atenea.workflow.steps import Resolver
 from atenea_wire.agent import Limits
 from atenea_wire.failure import invalid, not_found
 
-_TOLERANCE_USD = 1e-9
+TOLERANCE_USD = 1e-9
 
 
 def compile_plan(
@@ -58,10 +58,10 @@ def compile_plan(
         allocated = 0.0
         for step in graph.steps:
             allocated += step.share_usd
-            if allocated > graph.budget_usd + _TOLERANCE_USD:
+            if allocated > graph.budget_usd + TOLERANCE_USD:
                 raise invalid(
-                    f'step "{step.id}": the shares add up to {_usd(graph.allocated_usd)}, and the '
-                    f"grant (the plan's budget_usd) is {_usd(graph.budget_usd)}"
+                    f'step "{step.id}": the shares add up to {usd(graph.allocated_usd)}, and the '
+                    f"grant (the plan's budget_usd) is {usd(graph.budget_usd)}"
                 )
         return graph
 
@@ -96,16 +96,16 @@ def expand(
         grown = _grow(base, proposal, types, lanes, processes, process_families, trusted)
         grant, held = graph.budget_usd, kept.allocated_usd
         asked = sum(step.budget_usd for step in proposal.steps)
-        if held + asked > grant + _TOLERANCE_USD:
-            of = f"{_usd(held)} of {_usd(grant)}"
+        if held + asked > grant + TOLERANCE_USD:
+            of = f"{usd(held)} of {usd(grant)}"
             raise invalid(
-                f"grant fully allocated ({of}); this proposal asks for {_usd(asked)} more"
-                if held >= grant - _TOLERANCE_USD
-                else f"this proposal asks for {_usd(asked)} and the grant has "
-                f"{_usd(grant - held)} left ({of} allocated)"
+                f"grant fully allocated ({of}); this proposal asks for {usd(asked)} more"
+                if held >= grant - TOLERANCE_USD
+                else f"this proposal asks for {usd(asked)} and the grant has "
+                f"{usd(grant - held)} left ({of} allocated)"
             )
-        if _grant(proposal) > grant + _TOLERANCE_USD:
-            raise invalid(f"budget_usd: a proposal cannot raise the run's grant of {_usd(grant)}")
+        if _grant(proposal) > grant + TOLERANCE_USD:
+            raise invalid(f"budget_usd: a proposal cannot raise the run's grant of {usd(grant)}")
         return grown
 
 
@@ -181,7 +181,7 @@ def _limits(plan: PlanFile) -> Limits | None:
     return None
 
 
-def _usd(amount: float) -> str:
+def usd(amount: float) -> str:
     """To the cent, unless that would make two different amounts read alike."""
     whole, _, fraction = f"{amount:.9f}".partition(".")
     return f"${whole}.{fraction.rstrip('0'):0<2}"

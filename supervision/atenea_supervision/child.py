@@ -10,12 +10,15 @@ import os
 import signal
 import time
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from msgspec import Struct
 
 from atenea_supervision import linux
 from atenea_supervision.journal import KILL_PATIENCE_S
 from atenea_supervision.orphans import Orphans
+
+T = TypeVar("T")
 
 _CHUNK_BYTES = 1 << 16
 _PIPE_CHUNKS_MAX = 17  # A pipe holds 1 MiB at most; more means that a writer is still going.
@@ -67,6 +70,35 @@ class Drain:
             self._loop.remove_reader(self._fd)
             os.close(self._fd)
             self._fd = -1
+
+
+class Feed:
+    """Writes `data` to a pipe as fast as it is read, and then closes the pipe."""
+
+    def __init__(self, fd: int, data: bytes) -> None:
+        self._fd = fd
+        self._left = memoryview(data)
+        self._loop = asyncio.get_running_loop()
+        os.set_blocking(fd, False)
+        self._write()
+        if self._fd >= 0:
+            self._loop.add_writer(fd, self._write)
+
+    def close(self) -> None:
+        if self._fd >= 0:
+            self._loop.remove_writer(self._fd)
+            os.close(self._fd)
+            self._fd = -1
+
+    def _write(self) -> None:
+        try:
+            self._left = self._left[os.write(self._fd, self._left) :]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:
+            self._left = self._left[:0]
+        if not self._left:
+            self.close()
 
 
 class Child:
@@ -132,12 +164,7 @@ class Child:
 
     async def end_regardless(self) -> None:
         """As `end`, for a `finally` block: a cancellation takes effect only afterwards."""
-        ending = asyncio.ensure_future(self.end())
-        try:
-            await asyncio.shield(ending)
-        except asyncio.CancelledError:
-            await ending
-            raise
+        await regardless(self.end())
 
     async def _end_leader(
         self,
@@ -192,6 +219,16 @@ class Child:
             wake(self._waiters.pop())
         if self.on_exit:
             self.on_exit(code)
+
+
+async def regardless(work: Awaitable[T]) -> T:
+    """See `work` through. A cancellation takes effect only afterwards."""
+    task = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await task
+        raise
 
 
 async def readable(fd: int, timeout_s: float | None = None) -> None:

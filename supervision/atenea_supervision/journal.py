@@ -27,10 +27,10 @@ class JournalError(Exception):
 
 
 class Journal:
-    def __init__(self, directory: str) -> None:
+    def __init__(self, directory: str, name: str | None = None) -> None:
         self.directory = directory
         self.nonce = int.from_bytes(os.urandom(4)) >> 2 | 1 << 30
-        self._path = os.path.join(directory, f"{self.nonce:08x}.journal")
+        self._path = os.path.join(directory, f"{name or self.nonce}.journal")
         self._grace_s = 0.0
         with _exclusive(directory):
             self._fd = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
@@ -62,6 +62,13 @@ class Journal:
             "grace_s": self._grace_s,
         }
         os.pwrite(self._fd, json.dumps(record).encode().ljust(_RECORD_BYTES), 0)
+
+
+def await_release(directory: str, name: str) -> None:
+    """A killed process drops its locks one by one, so its journal can outlast its others."""
+    path = os.path.join(directory, f"{name}.journal")
+    with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
 
 
 def sweep_abandoned(directory: str) -> int:

@@ -15,8 +15,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from atenea_supervision import linux
-from atenea_supervision.journal import Journal, JournalError, sweep_abandoned
+from atenea_supervision import claims, linux
+from atenea_supervision.journal import Journal, JournalError, await_release, sweep_abandoned
 
 EXIT_CRASHED = 70  # A core that exits with this is replaced; any other status is final.
 _SHORT_LIFE_S = 1.0
@@ -43,18 +43,23 @@ def stop_signals() -> set[signal.Signals]:
     )
 
 
-def keep(core: Callable[[Tenure], int], directory: str, *, replace: bool = True) -> int:
+def keep(
+    core: Callable[[Tenure], int], directory: str, *, replace: bool = True, name: str | None = None
+) -> int:
     """Run `core` in a child process until it exits by choice, and leave nothing behind.
 
     `directory` holds the journals. Call this from a process that has a single thread.
+    An owner with a `name` waits for the last one of that name to end.
     """
     if not linux.can_mark():
         raise JournalError("the hard limit on file locks (ulimit -Hx) must be unlimited")
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS_MAX)), hard))
     linux.close_inherited_on_exec()
+    if name:
+        await_release(directory, name)
     swept = sweep_abandoned(directory)
-    journal = Journal(directory)
+    journal = Journal(directory, name)
     code = _Keeper(core, journal).run(swept, replace)
     journal.remove()
     return code
@@ -91,7 +96,7 @@ class _Keeper:
 
     def _serve_one_core(self, swept: int, predecessor: str | None) -> tuple[int, int]:
         # Shared with the core, so that its claims last until its processes are really gone.
-        claims_path = os.path.join(self._journal.directory, "claims.lock")
+        claims_path = os.path.join(self._journal.directory, claims.FILE)
         claims_fd = os.open(claims_path, os.O_RDWR | os.O_CREAT, 0o600)
         pid = self._fork(Tenure(self._journal, os.getpid(), claims_fd, swept, predecessor))
         while (code := self._reap(pid)) is None:

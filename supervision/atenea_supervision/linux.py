@@ -18,6 +18,7 @@ from collections.abc import Callable, Iterable
 RLIMIT_LOCKS = 10
 _PR_SET_CHILD_SUBREAPER = 36
 _LOCKS_LINE = b"Max file locks"
+_FLOCK = struct.Struct("hhqqi4x")
 
 
 def become_subreaper() -> None:
@@ -76,6 +77,10 @@ def parent_of(pid: int) -> int:
     return int(fields[1]) if fields else 0
 
 
+def is_alive(pid: int) -> bool:
+    return _stat(pid)[:1] not in ([], [b"Z"], [b"X"])
+
+
 def is_frozen(pid: int) -> bool:
     """Whether a signal such as SIGSTOP has suspended it."""
     return _stat(pid)[:1] == [b"T"]
@@ -94,10 +99,15 @@ def lock_byte(fd: int, offset: int, take: bool) -> bool:
     """Take or drop a lock that belongs to the open file, so that a fork shares it."""
     kind = fcntl.F_WRLCK if take else fcntl.F_UNLCK
     try:
-        fcntl.fcntl(fd, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, 0, offset, 1, 0))
+        fcntl.fcntl(fd, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, 0, offset, 1, 0))
     except (BlockingIOError, PermissionError):
         return False
     return True
+
+
+def is_byte_locked(fd: int, offset: int) -> bool:
+    query = _FLOCK.pack(fcntl.F_WRLCK, 0, offset, 1, 0)
+    return bool(_FLOCK.unpack(fcntl.fcntl(fd, fcntl.F_OFD_GETLK, query))[0] != fcntl.F_UNLCK)
 
 
 def close_inherited_on_exec() -> None:

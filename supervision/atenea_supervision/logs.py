@@ -37,6 +37,14 @@ def generations(path: str) -> list[str]:
     return [path, *older] if os.path.exists(path) else older
 
 
+def _make_private(directory: str) -> None:
+    """As `os.makedirs`, which gives its mode to the last level only."""
+    if directory and not os.path.isdir(directory):
+        _make_private(os.path.dirname(directory))
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(directory, 0o700)
+
+
 class Log:
     """The file is created at the first output. With no path, only the tail is kept."""
 
@@ -99,7 +107,7 @@ class Log:
             text = text[written:]
 
     def _open(self, path: str) -> None:
-        os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+        _make_private(os.path.dirname(path))
         self._fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
         self._size = os.fstat(self._fd).st_size
         if self._size:  # What an earlier process left unfinished is not the start of our line.

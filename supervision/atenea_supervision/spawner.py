@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import errno
-import hashlib
 import itertools
 import os
 import signal
@@ -14,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
-from atenea_supervision import linux
+from atenea_supervision import claims, linux
 from atenea_supervision.child import Child, Drain, Stopping
 from atenea_supervision.journal import SERIAL_BITS, sweep_abandoned
 from atenea_supervision.keeper import Tenure
@@ -112,8 +111,7 @@ class Spawner:
 
     def claim(self, key: str, take: bool = True) -> bool:
         """Become, or cease to be, the only owner on this journal directory that may run `key`."""
-        offset = int.from_bytes(hashlib.blake2b(os.fsencode(key), digest_size=7).digest())
-        return linux.lock_byte(self.tenure.claims_fd, offset, take)
+        return claims.hold(self.tenure.claims_fd, key, take)
 
     async def sweep_abandoned(self) -> int:
         return await asyncio.to_thread(sweep_abandoned, self.tenure.journal.directory)

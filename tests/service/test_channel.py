@@ -130,8 +130,10 @@ def test_nonsense_on_the_socket_harms_nobody(atenea):
 
 
 def test_a_reader_that_pauses_is_told_of_the_gap_and_delays_nobody(atenea):
-    noise = "head -c 8000 /dev/zero | tr '\\0' x; exit 1"
-    atenea.start(process("a", noise, "on_demand", restart_limit=600, restart_delay="0s"))
+    noisy = {"ready": {"log": "x" * 8000}}  # Each start is an event that quotes this.
+    atenea.start(
+        process("a", "exit 1", "on_demand", restart_limit=600, restart_delay="0s", **noisy)
+    )
     with atenea.call("events", names=["a"], follow=True, json=True, last=0) as paused:
         atenea("use", "a", "--", "true", code=None)
         atenea.wait("a", "down")

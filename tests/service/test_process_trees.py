@@ -9,7 +9,7 @@ import time
 import psutil
 import pytest
 
-from harness import alive, eventually, gone, process
+from harness import alive, eventually, gone, process, walk
 
 NOTE = "echo $$ >> pids"
 SLEEPER = f"{NOTE}; exec sleep 600"
@@ -181,7 +181,9 @@ def test_a_child_inherits_no_descriptor_and_no_ignored_signal(atenea):
 def test_a_thousand_processes_start_from_the_usual_descriptor_limit(atenea):
     atenea.settings(process("c", command="sleep", args=["600"], each=list(range(1000))))
     atenea.start(before=["prlimit", "--nofile=1024:"])
-    atenea.wait("c-999")
+    atenea.until(
+        lambda status: all(n["state"] == "ready" for n in walk(atenea.node("processes", status)))
+    )
     atenea("status", "--check")
     screen = atenea("status").stdout
     assert "c-0 … c-999: 1,000 ready" in screen

@@ -100,7 +100,8 @@ def test_what_prevents_a_start_is_named_beforehand_and_afterwards(atenea, keys, 
 
 
 def test_ready_timeout_ends_it_and_says_what_was_awaited(atenea):
-    run = "echo $$ >> pids; head -c 1000000 /dev/zero | tr '\\0' x >&2; echo; echo last words; sleep 600"
+    flood = "head -c 1000000 /dev/zero | tr '\\0' x >&2"
+    run = f"echo $$ >> pids; {flood}; echo; echo last words; sleep 600"
     atenea.start(process("a", run, ready={"log": "Ready"}, ready_timeout="1s", restart_limit=0))
     reason = atenea.wait("a", "down")["reason"]
     assert reason.startswith('was not ready within its ready_timeout; it waits for "Ready"')

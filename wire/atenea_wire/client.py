@@ -94,6 +94,7 @@ class Call:
         return next(payload for kind, payload in self if kind == frames.DATA)
 
     def close(self) -> None:
+        self.socket.disable_monitor()  # An event with no reader would block libzmq's only thread.
         self.monitor.close(0)
         self.socket.close()
         os.close(self._directory_fd)

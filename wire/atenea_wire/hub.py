@@ -155,7 +155,7 @@ class Hub:
 
     def close(self) -> None:
         for call in list(self.calls.values()):
-            call.fail(unavailable("the service has stopped"))
+            call._release()  # Its client sees the disconnection, as it would after a kill.
         self.loop.remove_reader(self._socket.fileno())
         self._socket.close(_LINGER_MS)
         self._context.term()

@@ -16,7 +16,7 @@ from atenea_actors.context import Context
 from atenea_wire.failure import denied
 
 # Each has `tools(context) -> Iterable[Tool]`.
-MODULES: tuple[str, ...] = ()
+MODULES: tuple[str, ...] = ("atenea_actors.workflows.tools", )
 # It has `async indexes(context, caller, repo_id) -> list[Index]`, for `detect`.
 INDEXES: str | None = None
 

@@ -6,6 +6,8 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Iterable
+from functools import partial
+from typing import Any
 
 import msgspec
 
@@ -17,7 +19,6 @@ from atenea.settings.environment import port_variable
 from atenea_actors import settings_watcher, snapshot
 from atenea_actors.context import Context
 from atenea_actors.managed import ManagedNode
-from atenea_actors.processes import Processes
 from atenea_actors.traits import Guarded
 from atenea_supervision import actor, lifecycle, supervisor
 from atenea_supervision.lifecycle import Mode, Order, Phase
@@ -73,6 +74,8 @@ def _order(context: Context, node: Node, verb: str) -> asyncio.Future[str | None
         node.parent.tell(supervisor.StopChild(node))
     elif verb == "restart" or before is None:
         node.parent.tell(supervisor.ReplaceChild(node))
+    else:
+        node.parent.tell(supervisor.StartChild(node))  # Which forgives its past failures.
 
     async def outcome() -> str | None:
         if verb == "stop":
@@ -179,9 +182,9 @@ async def hold(nodes: list[ManagedNode], leases: contextlib.ExitStack) -> dict[s
 async def reload(context: Context, call: Call, request: messages.Reload) -> None:
     _refuse_while_closing(context)
     found = await settings_watcher.reload(context)
-    group = context.find("processes")
-    assert isinstance(group, Processes)
-    await group.until(lambda: group.in_force is context.settings or group.state is not Phase.READY)
+    for group in context.followers:
+        if hasattr(group, "in_force"):
+            await group.until(partial(_has_caught_up, context, group))
     await asyncio.sleep(0)  # Let the actors take up their orders.
     problems = []
     for change in found:
@@ -193,6 +196,10 @@ async def reload(context: Context, call: Call, request: messages.Reload) -> None
     call.print(as_json(found) if request.json else changes.describe(found))
     for problem in problems[:_PROBLEMS_SHOWN_MAX]:
         call.print(f"atenea: {harmless(problem)}\n", kind=frames.ERR)
+
+
+def _has_caught_up(context: Context, group: Any) -> bool:
+    return group.in_force is context.settings or group.state is not Phase.READY
 
 
 async def shutdown(context: Context, call: Call, request: messages.Shutdown) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from atenea.cli import thin
+from atenea.cli import terminal, thin
 from atenea.cli.commands.options import AnyNames, Follow, Json, Names
 from atenea_wire.failure import invalid
 
@@ -46,7 +46,7 @@ def events(
     json: Json = False,
 ) -> int:
     """Print changes of state, with their reasons."""
-    view = thin.screen()
+    view = terminal.screen()
     return thin.relay(
         "events", names=names or [], last=lines, follow=follow, json=json, screen=view
     )

@@ -8,6 +8,15 @@ from atenea_wire.failure import Failure
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Follow = Annotated[bool, typer.Option("--follow", "-f", help="Keep printing what comes.")]
+Repository = Annotated[
+    str | None,
+    typer.Option(
+        "--repository", "--repo", metavar="ID", help="Default: the one that holds this directory."
+    ),
+]
+Traces = Annotated[
+    str | None, typer.Option("--traces", metavar="PATH", help="Read this copy of traces.db.")
+]
 
 
 def complete_name(context: typer.Context, incomplete: str) -> list[str]:

@@ -1,0 +1,83 @@
+"""The `workflow` commands that need no typer. What only reads a run needs no service either."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from atenea_wire.failure import invalid, unavailable
+
+FORMATS = ("detail", "compact", "markdown", "json", "mermaid")
+
+
+def run(
+    config: str | None,
+    file: str,
+    *,
+    json: bool = False,
+    detach: bool = False,
+    fail_fast: bool = False,
+    repository: str | None = None,
+) -> int:
+    options = {"json": json, "detach": detach, "fail_fast": fail_fast, "repository": repository}
+    return submit(config, file, launch=True, **options)
+
+
+def submit(config: str | None, file: str, **fields: Any) -> int:
+    return _send(config, "submit", plan(file) | fields, None)
+
+
+def plan(file: str) -> dict[str, Any]:
+    """Read here, where `/dev/stdin` and a shell's `<(...)` mean something."""
+    from atenea.workflow.plan import read_plan_text
+
+    return {"name": os.fsencode(file).decode(errors="replace"), "text": read_plan_text(file)}
+
+
+def act(config: str | None, op: str, name: str, **fields: Any) -> int:
+    """A run that is live takes requests in the tree that runs it."""
+    from atenea.store import runs, traces_db
+
+    with traces_db.opened() as db:
+        header = runs.header(db, name)
+    live = header.state == "running" and op in ("propose", "decide", "cancel")
+    owner = header.owner.directory if live and header.owner else None
+    return _send(config, op, fields | {"id": header.id}, owner)
+
+
+def _send(config: str | None, op: str, fields: dict[str, Any], owner: str | None) -> int:
+    from atenea.cli import work
+    from atenea_wire.client import Interrupted
+
+    try:
+        return work.perform(config, op, fields, detach=fields.get("detach", False), owner=owner)
+    except Interrupted as cut:
+        hint = "`atenea workflow resume ID` continues a run from where it got to"
+        raise unavailable(f"{cut.message}; {hint}") from None
+
+
+def show(config: str | None, name: str, *, json: bool = False, format: str | None = None) -> int:
+    return report(name, "json" if json else format or "detail")
+
+
+def report(
+    name: str, format: str, activity_after: int | None = None, path: str | None = None
+) -> int:
+    import gc
+
+    from atenea.cli import terminal
+    from atenea.render import workflow as render
+    from atenea.render.status import as_json
+    from atenea.store import runs
+    from atenea_wire.messages import Screen
+
+    if format not in FORMATS:
+        raise invalid(f'--format: write {", ".join(FORMATS)}, not "{format}"')
+    gc.disable()  # All that is read stays until the exit.
+    found = runs.look_up(name, results=format == "json", activity_after=activity_after, path=path)
+    if format == "detail":
+        text = render.detail(found, Screen(**terminal.screen()))
+    else:
+        text = as_json(found) if format == "json" else getattr(render, format)(found)
+    terminal.write(text.encode(errors="replace"))
+    return 0

@@ -1,0 +1,163 @@
+"""Workflow runs in `traces.db`. A step's changes are appended, and never rewritten."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sqlite3
+import time
+
+import msgspec
+from msgspec.structs import replace
+
+from atenea import paths
+from atenea.store import traces, traces_db
+from atenea.store.owners import is_held, run_key
+from atenea.workflow import recovery
+from atenea.workflow.graph import Graph
+from atenea.workflow.record import Amendment, Gate, Header, Record, State, StepRecord
+from atenea.workflow.view import ACTIVITY_PAGE, RunView, add_activity, view
+from atenea_supervision import linux
+from atenea_wire.failure import not_found
+
+LATEST = "last"
+
+_encode = msgspec.json.Encoder().encode
+_STEP = msgspec.json.Decoder(StepRecord)
+
+
+def save(db: sqlite3.Connection, run_id: str, changes: int, amendment: Amendment) -> None:
+    """`changes` is how many changes of steps the run has had before these."""
+    if header := amendment.header:
+        row = (run_id, header.state.value, time.time(), _encode(header))
+        db.execute("REPLACE INTO runs VALUES (?, ?, ?, ?)", row)
+    if amendment.graph:
+        db.execute("REPLACE INTO graphs VALUES (?, ?)", (run_id, _encode(amendment.graph)))
+    if gate := amendment.gate:
+        db.execute(
+            "INSERT INTO gates VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET json = excluded.json",
+            (run_id, gate.ordinal, _encode(gate), amendment.proposal),
+        )
+    rows = [(run_id, n, _encode(step)) for n, step in enumerate(amendment.steps, changes + 1)]
+    db.executemany("INSERT INTO steps VALUES (?, ?, ?)", rows)
+
+
+def header(db: sqlite3.Connection, name: str) -> Header:
+    """`name` is an id, or "last"."""
+    if name == LATEST:
+        row = db.execute("SELECT json FROM runs ORDER BY id DESC LIMIT 1").fetchone()
+    else:
+        wanted = name.encode(errors="replace").decode().removeprefix("workflows/")
+        row = db.execute("SELECT json FROM runs WHERE id = ?", (wanted,)).fetchone()
+    if row is None:
+        raise not_found(f'there is no run "{name}"; `atenea workflow list` shows them')
+    return msgspec.json.decode(row[0], type=Header)
+
+
+def newest(db: sqlite3.Connection, limit: int) -> list[Header]:
+    rows = db.execute("SELECT json FROM runs ORDER BY id DESC LIMIT ?", (limit or -1,))
+    return [msgspec.json.decode(json, type=Header) for (json,) in rows]
+
+
+def load(db: sqlite3.Connection, name: str) -> Record:
+    """As it is stored. Call it within a transaction."""
+    found = header(db, name)
+    gates = db.execute("SELECT json FROM gates WHERE run = ? ORDER BY ordinal", (found.id,))
+    record = Record(
+        found,
+        graph(db, found.id),
+        [msgspec.json.decode(json, type=Gate) for (json,) in gates],
+    )
+    record.apply(Amendment(steps=tuple(_changes(db, found.id, 0, -1))))
+    return record
+
+
+def look(
+    db: sqlite3.Connection, name: str, *, results: bool = True, activity_after: int | None = None
+) -> RunView:
+    """As it stands, for someone who does not hold it."""
+    run_id, now = header(db, name).id, time.time()
+    held = is_held(run_key(run_id))  # Before and after, since it may end or start meanwhile.
+    with traces_db.transaction(db, write=False):
+        record = load(db, run_id)
+        if record.header.state is State.RUNNING and not held and not is_held(run_key(run_id)):
+            cut = recovery.abandoned(record, linux.boot_id(), now)
+            record.header = orphaned(record)
+            record.steps.update((step.id, step) for step in cut)
+        traced = [step.trace_id for step in record.steps.values() if results and step.trace_id]
+        found = (traces.get(db, trace_id) for trace_id in traced)
+        run = view(record, {t.id: t.report for t in found if t and t.report}, now)
+        if activity_after is not None:
+            add_activity(run, activity_after, _changes(db, run_id, activity_after, ACTIVITY_PAGE))
+    return run
+
+
+def look_up(
+    name: str, *, results: bool = True, activity_after: int | None = None, path: str | None = None
+) -> RunView:
+    with traces_db.opened(path) as db:
+        return look(db, name, results=results, activity_after=activity_after)
+
+
+def refreshed(db: sqlite3.Connection, found: Header) -> Header:
+    """Only a run that stopped in good order has its state and tally in its header."""
+    if found.tally:
+        return found
+    run = look(db, found.id, results=False)
+    return replace(found, state=run.state, tally=run.tally, seconds=run.seconds)
+
+
+def graph(db: sqlite3.Connection, run_id: str) -> Graph:
+    (json,) = db.execute("SELECT json FROM graphs WHERE run = ?", (run_id,)).fetchone()
+    return msgspec.json.decode(json, type=Graph)
+
+
+def orphaned(record: Record) -> Header:
+    """The header of a run whose owner has gone. Its time counts up to its last change."""
+    found = record.header
+    last_at = max((step.at for step in record.steps.values()), default=0.0)
+    seconds = found.seconds + max(0.0, last_at - (found.started_at or last_at))
+    reason = "the Atenea that ran it is gone"
+    return replace(found, state=State.ORPHANED, reason=reason, seconds=seconds)
+
+
+def prune(before_s: float) -> int:
+    """Delete what ended before then, with its logs. Runs that stopped short are spared."""
+    with traces_db.opened() as db:
+        query = "SELECT id FROM runs WHERE state IN ('finished', 'rejected') AND changed_at < ?"
+        removed = 0
+        for (run_id,) in db.execute(query, (before_s,)).fetchall():
+            with traces_db.transaction(db):
+                again = db.execute(f"{query} AND id = ?", (before_s, run_id)).fetchone()
+                if not again or is_held(run_key(run_id)):
+                    continue
+                shutil.rmtree(paths.state("logs", "workflows", run_id), ignore_errors=True)
+                for table in ("graphs", "gates", "steps"):
+                    db.execute(f"DELETE FROM {table} WHERE run = ?", (run_id,))
+                removed += db.execute("DELETE FROM runs WHERE id = ?", (run_id,)).rowcount
+        stale = (
+            "DELETE FROM traces WHERE rowid IN (SELECT rowid FROM traces WHERE verdict NOTNULL"
+            " AND started_at < ? AND (run ISNULL OR run NOT IN (SELECT id FROM runs)) LIMIT 5000)"
+        )
+        while batch := db.execute(stale, (before_s,)).rowcount:  # Others write in between.
+            removed += batch
+        return removed
+
+
+def mark_restored(state_root: str) -> None:
+    """A run may have gone on after the backup was taken, so its writing steps are in doubt."""
+    if not os.path.exists(path := os.path.join(state_root, traces_db.NAME)):
+        return
+    cause = "its record was restored from a backup"
+    with traces_db.opened(path) as db, traces_db.transaction(db):
+        query = "SELECT id FROM runs WHERE state IN ('running', 'orphaned', 'aborted', 'unjudged')"
+        for (run_id,) in db.execute(query).fetchall():
+            record = load(db, run_id)
+            restored = replace(record.header, state=State.ABORTED, reason=cause, tally={})
+            steps = recovery.in_doubt(record, cause, time.time())
+            save(db, run_id, record.changes, Amendment(restored, steps=steps))
+
+
+def _changes(db: sqlite3.Connection, run_id: str, after: int, limit: int) -> list[StepRecord]:
+    query = "SELECT json FROM steps WHERE run = ? AND change > ? ORDER BY change LIMIT ?"
+    return [_STEP.decode(json) for (json,) in db.execute(query, (run_id, after, limit))]
