@@ -53,17 +53,18 @@ def terms_for(settings: Settings, door: Door, peer: Peer) -> Terms:
     )
 
 
-def check_asked(settings: Settings, door: Door, peer: Peer) -> None:
+def check_asked(
+    settings: Settings, asked: tuple[str, ...] | None, door: Door | None = None
+) -> None:
     """Refuse a wish for an effect that is unknown, or that the chat could not be given."""
     ceiling = settings.file.orchestrator.client_grant
-    for asked in (door.grant, peer.grant):
-        try:
-            wanted = parse_effects(asked or ())
-        except ValueError as error:
-            raise invalid(str(error).replace("effects:", "grant:", 1)) from None
-        if beyond := [effect for effect in wanted if effect not in ceiling]:
-            raise invalid(f"grant: clients do not hold all of that; {how_to_grant(beyond)}")
-    if door.grant is not None and not _narrowed(ceiling, door.grant).issuperset(peer.grant or ()):
+    try:
+        wanted = parse_effects(asked or ())
+    except ValueError as error:
+        raise invalid(str(error).replace("effects:", "grant:", 1)) from None
+    if beyond := [effect for effect in wanted if effect not in ceiling]:
+        raise invalid(f"grant: clients do not hold all of that; {how_to_grant(beyond)}")
+    if door and not _narrowed(ceiling, door.grant).issuperset(wanted):
         raise invalid("grant: that is more than the --grant of this chat's bridge")
 
 

@@ -20,6 +20,7 @@ from atenea_wire.mcp import eras, stream
 from atenea_wire.mcp.messages import Bridge, Offer, Offered
 from atenea_wire.mcp.serving import Peer
 
+_KNOCK_S = 2.0
 _NOBODY = Peer(eras.LEGACY[-1], "atenea mcp --check")
 
 
@@ -33,7 +34,9 @@ async def serve(context: Context, call: Call, request: Bridge) -> None:
     try:
         link.chat, call.on_data = chat, link.receive
         link.send(stream.OPEN, b"")
-        await chat.node.until(lambda: chat.node.ref is None)
+        # The exit of a bridge in another pid namespace shows only in a send that fails.
+        while not await chat.node.until(lambda: not chat.node.ref, None if call.pid else _KNOCK_S):
+            link.tell(b"")
     finally:
         chat.finish()
     if not chat.closing:
@@ -82,7 +85,7 @@ def _door(context: Context, request: Bridge) -> Door:
     cwd = os.fsdecode(bytes.fromhex(request.cwd)) if request.cwd else None
     door = Door(cwd, cwd and project_of(cwd), request.profile, request.grant, request.plain_names)
     if request.memento is None:
-        check_asked(settings, door, _NOBODY)
+        check_asked(settings, door.grant)
         terms_for(settings, door, _NOBODY)
     return door
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from atenea.gateway.terms import Terms
 from atenea.settings.values import format_duration
@@ -34,6 +35,19 @@ _ADVICE = {
 }
 
 
+def record_turned_away(chat: Chat, request: rpc.Message, error: rpc.Error) -> None:
+    """A call that was refused before its tool was looked for."""
+    name = rpc.peek((rpc.fields_of(request.params) or {}).get("name"), str) or ""
+    id, at, name = chat.counter.book.next_id(), timestamp(time.time()), name[:_TEXT_MAX_CHARS]
+    receipt = Receipt(FORMAT, id, at, _kind(name), chat.node.name, name, (), "refused")
+    receipt.error_code, receipt.failure = "invalid_arguments", error.message[:_TEXT_MAX_CHARS]
+    chat.counter.record(receipt)
+
+
+def _kind(name: str) -> Literal["raw", "own"]:
+    return "raw" if name.startswith("raw.") else "own"
+
+
 class Call:
     def __init__(self, chat: Chat, terms: Terms, id: rpc.Id, params: Params, reply: Reply) -> None:
         self.chat = chat
@@ -49,6 +63,7 @@ class Call:
         self._kept: tuple[Any, rpc.Error | None] | None = None
         self._tallies = [chat.node.tally]
         self._timer: asyncio.TimerHandle | None = None
+        self._deadline_s = math.inf
         self._receipt_id: str | None = None
         self._at_s, self._began_s = time.time(), time.perf_counter()
         chat.node.tally.calls += 1
@@ -75,12 +90,12 @@ class Call:
         tally.in_flight += 1
         self._tallies.append(tally)
 
-    def limit(self, timeout_s: float | None) -> None:
-        """To this, or to its profile's `tool_timeout` if that is sooner."""
-        whose = "its `timeout`"
-        if (profile := self.terms.profile) and profile.tool_timeout < (timeout_s or float("inf")):
-            timeout_s, whose = profile.tool_timeout, f'the tool_timeout of profile "{profile.name}"'
-        if timeout_s:
+    def limit(self, timeout_s: float, whose: str) -> None:
+        """From now on, unless an earlier limit ends sooner."""
+        if (deadline_s := time.monotonic() + timeout_s) < self._deadline_s:
+            if self._timer:
+                self._timer.cancel()
+            self._deadline_s = deadline_s
             self._timer = self.chat.loop.call_later(timeout_s, self._expire, timeout_s, whose)
 
     def mark_sent(self) -> None:
@@ -191,26 +206,11 @@ class Call:
     def _record(
         self, verdict: Verdict, duration_ms: float | None, code: str | None, text: str | None
     ) -> None:
-        if not self.terms.settings.file.orchestrator.checkpoints:
-            return
-        book, name = self.chat.counter.book, self.name[:_TEXT_MAX_CHARS]
-        self._receipt_id = self._receipt_id or book.next_id()
-        book.add(
-            Receipt(
-                FORMAT,
-                self._receipt_id,
-                timestamp(self._at_s),
-                "raw" if name.startswith("raw.") else "own",
-                self.chat.node.name,
-                name,
-                self.effects,
-                verdict,
-                self.terms.peer.name,
-                duration_ms,
-                code,
-                text,
-            )
-        )
+        chat, name = self.chat, self.name[:_TEXT_MAX_CHARS]
+        self._receipt_id = id = self._receipt_id or chat.counter.book.next_id()
+        at, client = timestamp(self._at_s), self.terms.peer.name
+        head = (FORMAT, id, at, _kind(name), chat.node.name, name, self.effects)
+        chat.counter.record(Receipt(*head, verdict, client, duration_ms, code, text))
 
     def _deliver(self, result: object, error: rpc.Error | None) -> None:
         if (reply := self.detach()) is None:

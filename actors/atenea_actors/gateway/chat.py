@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 
 from msgspec import Struct
 
@@ -14,7 +15,7 @@ from atenea.settings.mcp import McpServer
 from atenea_actors.context import Context
 from atenea_actors.gateway import dispatch
 from atenea_actors.gateway.backend import BackendNode
-from atenea_actors.gateway.call import Call
+from atenea_actors.gateway.call import Call, record_turned_away
 from atenea_actors.gateway.chats import Chats
 from atenea_actors.gateway.counter import COLD_PATIENCE_S, counter_of
 from atenea_actors.gateway.inputs import Questions, Visit
@@ -29,7 +30,7 @@ from atenea_supervision.actor import Actor
 from atenea_supervision.lifecycle import Phase
 from atenea_supervision.node import Node
 from atenea_wire import messages
-from atenea_wire.failure import Failure, invalid, unavailable
+from atenea_wire.failure import Failure, Kind, invalid, unavailable
 from atenea_wire.mcp import eras, rpc, serving
 from atenea_wire.mcp.rpc import Message, RpcError
 from atenea_wire.mcp.serving import Params, Peer
@@ -39,6 +40,7 @@ _INSTRUCTIONS = (
     "A tool named raw.<server>.<tool> belongs to that MCP server, and is passed through."
 )
 _BATCH_MAX = 256
+_CRASHED = Failure(Kind.UNSPECIFIED, "internal error; see `atenea incidents`")
 _ROOTS_CHANGED = "notifications/roots/list_changed"
 
 
@@ -134,7 +136,7 @@ class Chat(Actor[ChatNode]):
         self.subscriptions = Subscriptions(self)
         self._lines: dict[str, Line] = {}
         self._visits: dict[BackendNode, PerChat] = {}
-        self._waiting: set[Reply] = set()  # For a list
+        self._waiting: dict[Reply, rpc.Id] = {}  # For a list
         self.counter.followers.add(self.subscriptions.review)
 
     def receive(self, line: bytes, reply: Reply) -> None:
@@ -164,19 +166,30 @@ class Chat(Actor[ChatNode]):
                 reply.defer()
             else:
                 self._serve(id, message.method, rpc.read(message.params, Params), reply)
-        except RpcError as refusal:
-            reply.refuse(id, refusal.error)
-        except Failure as failure:
-            reply.refuse(id, rpc.Error(rpc.INVALID_PARAMS, failure.message))
-        except Exception as error:
-            self.finish(error)
+        except (RpcError, Failure) as refusal:
+            error = _as_error(refusal)
+            if message.method == "tools/call":
+                record_turned_away(self, message, error)
+            reply.refuse(id, error)
+        except Exception as bug:
+            reply.refuse(id, _as_error(_CRASHED))
+            self.finish(bug)
+
+    def finish(self, error: BaseException | None = None) -> None:
+        if error is not None:  # The client is still there, and waits.
+            for reply, id in self._waiting.items():
+                reply.refuse(id, _as_error(_CRASHED))
+            self._waiting.clear()
+            for call in list(self.calls):
+                call.give_up(_CRASHED)
+        super().finish(error)
 
     def terms(self, peer: Peer) -> Terms:
         """On the settings of this moment. Raises `Failure`."""
         terms, settings = self.node.terms, self.context.settings
         if terms is None or terms.settings is not settings or terms.peer != peer:
             if peer.modern:
-                check_asked(settings, self.door, peer)
+                check_asked(settings, peer.grant, self.door)
             self.node.terms = terms = terms_for(settings, self.door, peer)
         return terms
 
@@ -204,7 +217,7 @@ class Chat(Actor[ChatNode]):
             raise unavailable(f"{server.id} was stopped by an operator")
         visit = Visit(self, peer)
         node = place.admit(self.node.name, visit)
-        node.on_catalog = self.counter.changed
+        node.on_catalog = partial(self.counter.changed, self.subscriptions.review)
         self._visits[node] = place
         self._lines[server.id] = visit.line = line = Line(self, node)
         return line
@@ -272,7 +285,7 @@ class Chat(Actor[ChatNode]):
     def _serve(self, id: rpc.Id, method: str, params: Params, reply: Reply) -> None:
         if method == "initialize" and not self.door.stateless:
             peer = serving.greeted(params)
-            check_asked(self.context.settings, self.door, peer)
+            check_asked(self.context.settings, peer.grant, self.door)
             welcome = serving.welcome(peer, self.terms(peer).effects, _INSTRUCTIONS)
             self.greeter = peer
             self.remember()
@@ -288,7 +301,7 @@ class Chat(Actor[ChatNode]):
         elif method == "tools/list":
             if params.cursor is not None:
                 raise RpcError(rpc.INVALID_PARAMS, "the list has one page, and so no cursor")
-            self._waiting.add(reply)
+            self._waiting[reply] = id
             self.task(self._list(id, peer, reply))
         elif method == "server/discover":
             reply.answer(rpc.result(id, serving.welcome(peer, terms.effects, _INSTRUCTIONS)))
@@ -300,12 +313,14 @@ class Chat(Actor[ChatNode]):
     async def _list(self, id: rpc.Id, peer: Peer, reply: Reply) -> None:
         try:
             menu = await self.menu(peer)
+            if not reply.has_room(len(menu.tools)):
+                raise unavailable("this client has left too many answers unread")
             if reply in self._waiting:
                 self.subscriptions.listed(peer, menu)
                 reply.answer(rpc.result(id, eras.cacheable({"tools": menu.tools}, peer.version)))
         except Failure as failure:
-            reply.refuse(id, rpc.Error(rpc.INVALID_PARAMS, failure.message))
-        self._waiting.discard(reply)
+            reply.refuse(id, _as_error(failure))
+        self._waiting.pop(reply, None)
 
     def _notified(self, message: Message) -> None:
         if message.method == "notifications/cancelled":
@@ -332,3 +347,10 @@ class Chat(Actor[ChatNode]):
         batch = Batch(reply, len(items))
         for item in items:
             self.receive(item, Part(batch, item))
+
+
+def _as_error(refusal: RpcError | Failure) -> rpc.Error:
+    if isinstance(refusal, RpcError):
+        return refusal.error
+    code = rpc.INVALID_PARAMS if refusal.kind is Kind.INVALID_INPUT else rpc.INTERNAL_ERROR
+    return rpc.Error(code, refusal.message)

@@ -10,7 +10,7 @@ from atenea.gateway.menu import Menu, compose
 from atenea.gateway.terms import Terms
 from atenea.gateway.tools import Tool
 from atenea.settings.load import Settings
-from atenea.store.receipts import Book
+from atenea.store.receipts import Book, Receipt
 from atenea_actors.gateway import own
 from atenea_actors.gateway.backend import BackendNode
 from atenea_actors.gateway.chats import Chats
@@ -36,7 +36,7 @@ class Counter:
         self._own: tuple[Settings, dict[str, Tool]] | None = None
         self._menus: dict[object, Menu] = {}
         self._waking: dict[BackendNode, tuple[Lease, float]] = {}
-        self._due = False
+        self._due: set[Callable[[], None]] = set()
         chats.backends.on_change = self.changed
 
     @property
@@ -53,6 +53,10 @@ class Counter:
             self._own = self.context.settings, own.tools(self.context)
             self._menus.clear()
         return self._own[1]
+
+    def record(self, receipt: Receipt) -> None:
+        if self.context.settings.file.orchestrator.checkpoints:
+            self.book.add(receipt)
 
     def menu(self, terms: Terms, nodes: Mapping[str, BackendNode]) -> Menu:
         tools = self.own_tools()
@@ -87,11 +91,11 @@ class Counter:
             if not _is_known(node) and (left_s := until_s - time.monotonic()) > 0:
                 await node.until(lambda node=node: _is_known(node), left_s)  # type: ignore[misc]
 
-    def changed(self) -> None:
-        self._let_sleep(lambda node: node.catalog is not None or node.temporary)
+    def changed(self, only_for: Callable[[], None] | None = None) -> None:
+        self._let_sleep(lambda node: node.temporary or bool(node.catalog and not node.outdated))
         if not self._due:
-            self._due = True
             asyncio.get_running_loop().call_soon(self._announce)
+        self._due |= {only_for} if only_for else self.followers
 
     def leave(self, follower: Callable[[], None]) -> None:
         self.followers.discard(follower)
@@ -102,8 +106,8 @@ class Counter:
             self._waking.pop(node)[0].release()
 
     def _announce(self) -> None:
-        self._due = False
-        for follower in list(self.followers):
+        due, self._due = self._due, set()
+        for follower in due & self.followers:
             follower()
 
 

@@ -30,7 +30,7 @@ from atenea_supervision.node import Node
 from atenea_wire import frames, messages
 from atenea_wire.failure import Failure
 from atenea_wire.hub import Call
-from atenea_wire.mcp.messages import Detect, Detected, Probe, Probed
+from atenea_wire.mcp.messages import Detect, Detected, Index, Probe, Probed
 
 _AT_ONCE = 8  # More servers starting together would push each other past their timeouts.
 _RECORD = "mcp-health.json"
@@ -40,13 +40,17 @@ async def detect(context: Context, call: Call, request: Detect) -> None:
     indexes = []
     if request.indexes and own.INDEXES:
         indexes = await import_module(own.INDEXES).indexes(context, request.caller, request.repo)
-    environment = request.caller.environment()
+    found = await look(context, request.caller.environment(), indexes)
+    call.send(frames.DATA, msgspec.json.encode(found))
+
+
+async def look(context: Context, environment: Mapping[str, str], indexes: list[Index]) -> Detected:
     servers = context.settings.servers.values()
     found = await _all(_ask(context, server, environment) for server in servers)
     if context.resident:
         _record(context, found)
     by = {"by": "service", "pid": os.getpid()} if context.resident else {"by": "command"}
-    call.send(frames.DATA, msgspec.json.encode(Detected(by, found, indexes)))
+    return Detected(by, found, indexes)
 
 
 async def probe(context: Context, call: Call, request: Probe) -> None:

@@ -94,8 +94,7 @@ def _route_raw(call: Call) -> None:
         raise denied(f'tool "{tool[:100]}" is not in the `tools` of mcp_server "{id}"')
     if _is_admitted(call):
         line = chat.line_to(server, terms.peer)
-        call.limit(timeout_s)
-        line.submit(RawCall(call, line, tool))
+        line.submit(RawCall(call, line, tool, timeout_s))
 
 
 def _route_own(call: Call, tool: Tool) -> None:
@@ -104,7 +103,6 @@ def _route_own(call: Call, tool: Tool) -> None:
         refused = tool.withheld.kind is Kind.PERMISSION_DENIED
         call.fail(tool.withheld, None if refused else "not_offered")
     elif _is_admitted(call):
-        call.limit(None)
         call.mark_sent()
         _run(call, _call_own(call, tool))
 
@@ -118,6 +116,8 @@ def _is_admitted(call: Call) -> bool:
         return False
     if not terms.grant.issuperset(call.effects):
         call.chat.as_seen_by_tools(terms).require(call.name, call.effects)
+    if profile := terms.profile:
+        call.limit(profile.tool_timeout, f'the tool_timeout of profile "{profile.name}"')
     return True
 
 

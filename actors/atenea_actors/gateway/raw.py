@@ -82,8 +82,9 @@ class Line:
 
 
 class RawCall:
-    def __init__(self, call: Call, line: Line, name: str) -> None:
+    def __init__(self, call: Call, line: Line, name: str, timeout_s: float | None) -> None:
         self.call = call
+        self._timeout_s = timeout_s
         self._line = line
         self._name = name
         self._sends = self._rounds = 0
@@ -111,6 +112,8 @@ class RawCall:
             onward["requestState"] = params.request_state
         self._session, self._tool = session, tool
         call.mark_sent()
+        if self._timeout_s:  # The wait for a start has a limit of its own.
+            call.limit(self._timeout_s, "its `timeout`")
         self._line.sent[self] = None
         node.hold()
         try:
@@ -156,8 +159,7 @@ class RawCall:
             line.spoiled, self.call.sent = self._session, self._rounds > 0
             line.waiting = {self: None, **line.waiting}
         else:
-            named = failure.message.startswith(f"{id} ")
-            self.call.fail(failure if named else Failure(failure.kind, f"{id}: {failure.message}"))
+            self.call.fail(Failure(failure.kind, f"{id}: {failure.message}"))
         self._land()
 
     def _land(self) -> None:

@@ -10,7 +10,6 @@ import re
 import socket
 import time
 from collections import deque
-from collections.abc import Callable
 
 from aiohttp import web
 
@@ -18,7 +17,8 @@ from atenea.gateway.terms import Door
 from atenea.store import incidents
 from atenea_actors.context import Context
 from atenea_actors.gateway.chat import Chat, open_chat
-from atenea_actors.gateway.replies import LOSSY_FROM_BYTES, UNREAD_MAX_BYTES, Reply
+from atenea_actors.gateway.exchange import Backlog, Exchange, respond
+from atenea_actors.gateway.replies import UNREAD_MAX_BYTES
 from atenea_wire.mcp import eras, http, rpc, serving
 from atenea_wire.mcp.lines import MESSAGE_MAX_BYTES, TOO_LARGE, Unread
 from atenea_wire.mcp.rpc import Message, RpcError
@@ -29,15 +29,8 @@ _ORIGIN = re.compile(rf"https?://{_LOOPBACK}", re.IGNORECASE)
 _SESSIONS_MAX = 1024
 _SESSION_IDLE_S = 3600.0
 _STREAM_GONE_S = 30.0  # A client that lets its stream stay closed for this long has left.
-_PLAIN_ANSWER_S = 10.0  # A slower answer becomes a stream, as clients give up on silence.
-_HEARTBEAT_S = 15.0
 _GOODBYE_S = 0.25
 _HELD_MAX = 64  # Messages for a session that has no stream open
-_STATUSES = {
-    rpc.METHOD_NOT_FOUND: 404,
-    **dict.fromkeys((rpc.PARSE_ERROR, rpc.INVALID_REQUEST, rpc.INVALID_PARAMS), 400),
-    **dict.fromkeys((rpc.HEADER_MISMATCH, rpc.MISSING_CAPABILITY, rpc.UNSUPPORTED_VERSION), 400),
-}
 
 
 class _Refusal(Exception):
@@ -47,65 +40,12 @@ class _Refusal(Exception):
         self.id: rpc.Id | None = None
 
 
-class _Exchange(Reply):
-    """One response: plain JSON if its answer is all there is to say, and else a stream."""
-
-    def __init__(self, modern: bool) -> None:
-        self.status = 200
-        self.messages: deque[bytes] = deque()
-        self.size_bytes = 0
-        self.done = False
-        self.streams = False
-        self.cancel: Callable[[], None] | None = None
-        self.waiter: asyncio.Future[None] | None = None
-        self._modern = modern
-
-    def answer(self, message: bytes) -> None:
-        if not self.done:
-            self.done = True
-            self._queue(message)
-
-    def tell(self, message: bytes, *, lossy: bool = False) -> None:
-        if not self.done and self.size_bytes < (LOSSY_FROM_BYTES if lossy else UNREAD_MAX_BYTES):
-            self.streams = True
-            self._queue(message)
-
-    def defer(self) -> None:
-        self.status = 503
-        self.answer(b"")
-
-    def refuse(self, id: rpc.Id | None, error: rpc.Error) -> None:
-        if self._modern or id is None:
-            self.status = _STATUSES.get(error.code, 200)
-        super().refuse(id, error)
-
-    def on_hang_up(self, cancel: Callable[[], None]) -> bool:
-        if self._modern:  # A legacy client cancels by saying so.
-            self.cancel = cancel
-        return self._modern
-
-    async def news(self, timeout_s: float) -> None:
-        loop = asyncio.get_running_loop()
-        self.waiter = loop.create_future()
-        timer = loop.call_later(timeout_s, self._queue, b"")
-        try:
-            await self.waiter
-        finally:
-            timer.cancel()
-
-    def _queue(self, message: bytes) -> None:
-        if message:
-            self.messages.append(message)
-            self.size_bytes += len(message)
-        if self.waiter and not self.waiter.done():
-            self.waiter.set_result(None)
-
-
 class _Session:
     chat: Chat
 
-    def __init__(self) -> None:
-        self.stream: _Exchange | None = None
+    def __init__(self, door: Door) -> None:
+        self.unread = Backlog(UNREAD_MAX_BYTES * (8 if door.stateless else 1))
+        self.stream: Exchange | None = None
         self.requests = 0
         self.timer: asyncio.TimerHandle | None = None
         self.expires_s = time.monotonic() + _SESSION_IDLE_S
@@ -120,10 +60,10 @@ class _Session:
     def keep(self, memento: bytes) -> None:
         """The next core answers 404, at which the client shakes hands again."""
 
-    def open_stream(self) -> _Exchange:
+    def open_stream(self) -> Exchange:
         if self.stream:
             self.stream.answer(b"")
-        self.stream = stream = _Exchange(modern=False)
+        self.stream = stream = Exchange(self.unread, modern=False)
         stream.streams = True
         while self._held:
             stream.tell(self._held.popleft())
@@ -209,10 +149,10 @@ class Streamable:
             if version is not None and version not in eras.LEGACY:
                 raise _Refusal(400, f"that {http.VERSION} is not supported")
             _, session = self._session(request)
-            session.chat.receive(body, exchange := _Exchange(modern=False))
+            session.chat.receive(body, exchange := Exchange(session.unread, modern=False))
             session.requests += 1
             try:
-                return await _respond(request, exchange)
+                return await respond(request, exchange)
             finally:
                 session.requests -= 1
                 session.expires_s = time.monotonic() + _SESSION_IDLE_S
@@ -223,15 +163,15 @@ class Streamable:
                 return await self._initialize(request, message)
             params = rpc.read(message.params, serving.Params)
             _check_headers(request, message, params)
-            chat = await self._stateless_chat(_door(request, stateless=True))
-            _check_mirrors(request, chat, message, params)
+            session = await self._stateless_session(_door(request, stateless=True))
+            _check_mirrors(request, session.chat, message, params)
         except RpcError as flaw:
             refusal = _Refusal(400, "")
             refusal.error = flaw.error
             refusal.id = message.id if isinstance(message.id, int | str) else flaw.id
             raise refusal from None
-        chat.take(message, exchange := _Exchange(modern=True))
-        return await _respond(request, exchange)
+        session.chat.take(message, exchange := Exchange(session.unread, modern=True))
+        return await respond(request, exchange)
 
     async def _initialize(self, request: web.BaseRequest, message: Message) -> web.StreamResponse:
         if len(self._sessions) >= _SESSIONS_MAX:
@@ -240,15 +180,15 @@ class Streamable:
                 raise _Refusal(503, f"{_SESSIONS_MAX:,} sessions are busy", rpc.INTERNAL_ERROR)
             self._end(min(idle, key=lambda id: self._sessions[id].expires_s))
         session = await self._open(_door(request, stateless=False))
-        session.chat.take(message, exchange := _Exchange(modern=False))
+        session.chat.take(message, exchange := Exchange(session.unread, modern=False))
         if session.chat.greeter is None:
             session.end()
-            return await _respond(request, exchange)
+            return await respond(request, exchange)
         self._sessions[id := os.urandom(16).hex()] = session
         self._expire(id)
-        response = await _respond(request, exchange)
-        response.headers[http.SESSION] = id
-        return response
+        return web.Response(
+            body=exchange.messages[0], content_type=http.JSON, headers={http.SESSION: id}
+        )
 
     async def _listen(
         self, request: web.BaseRequest, id: str, session: _Session
@@ -256,7 +196,7 @@ class Streamable:
         stream = session.open_stream()
         session.requests += 1
         try:
-            return await _respond(request, stream)
+            return await respond(request, stream)
         finally:
             session.requests -= 1
             if session.stream is stream:  # This is the only sign that a killed client leaves.
@@ -264,18 +204,18 @@ class Streamable:
                 self._expire(id)
 
     async def _open(self, door: Door) -> _Session:
-        session = _Session()
+        session = _Session(door)
         if (chat := await open_chat(self._context, door, session)) is None:
             raise _Refusal(503, "the service is shutting down", rpc.INTERNAL_ERROR)
         session.chat = chat
         return session
 
-    async def _stateless_chat(self, door: Door) -> Chat:
+    async def _stateless_session(self, door: Door) -> _Session:
         if door not in self._stateless or self._stateless[door].chat.node.chat is None:
             if door.profile and door.profile not in self._context.settings.profiles:
                 raise RpcError(rpc.INVALID_PARAMS, "the profile in the URL is not declared")
             self._stateless[door] = await self._open(door)
-        return self._stateless[door].chat
+        return self._stateless[door]
 
     def _session(self, request: web.BaseRequest) -> tuple[str, _Session]:
         session = self._sessions.get(id := request.headers[http.SESSION])
@@ -352,37 +292,3 @@ def _check_mirrors(
             raise RpcError(
                 rpc.HEADER_MISMATCH, f"the header {name} is missing, or is not the body's"
             )
-
-
-async def _respond(request: web.BaseRequest, exchange: _Exchange) -> web.StreamResponse:
-    try:
-        can_stream = http.EVENT_STREAM in request.headers.get("Accept", http.EVENT_STREAM)
-        if not (exchange.done or exchange.streams):
-            await exchange.news(_PLAIN_ANSWER_S)
-        while not (can_stream or exchange.done or request.method == "GET"):
-            exchange.messages.clear()
-            await exchange.news(_HEARTBEAT_S)
-        if not exchange.done or (exchange.streams and can_stream):
-            return await _stream(request, exchange)
-        if not exchange.messages:
-            return web.Response(status=202 if exchange.status == 200 else exchange.status)
-        body = exchange.messages[-1]
-        return web.Response(status=exchange.status, body=body, content_type=http.JSON)
-    finally:
-        if not exchange.done:
-            exchange.done = True
-            if exchange.cancel:
-                exchange.cancel()
-
-
-async def _stream(request: web.BaseRequest, exchange: _Exchange) -> web.StreamResponse:
-    headers = {"Content-Type": http.EVENT_STREAM, "Cache-Control": "no-cache"}
-    response = web.StreamResponse(headers=headers | {"X-Accel-Buffering": "no"})
-    await response.prepare(request)
-    while exchange.messages or not exchange.done:
-        ready, exchange.messages, exchange.size_bytes = exchange.messages, deque(), 0
-        await response.write(b"".join(map(http.event, ready)) or b":\n\n")
-        if not (exchange.messages or exchange.done):
-            await exchange.news(_HEARTBEAT_S)
-    await response.write_eof()
-    return response

@@ -68,6 +68,7 @@ class StdioSession(Session):
 
     async def hang_up(self, patience_s: float) -> None:
         """End its input, which is how a server is asked to leave, and give it time to."""
+        self._write_some()
         self._close_input()
         await self.child.wait(min(patience_s, _EXIT_PATIENCE_S))
 
@@ -94,6 +95,10 @@ class StdioSession(Session):
         if self._unwritten:
             self._unwritten += line
             return
+        if self.pending:  # It is busy anyway, so one write serves all that come in this turn.
+            self._unwritten += line
+            self._loop.call_soon(self._write_soon)
+            return
         try:
             written = os.write(self._input, line)
         except BlockingIOError:
@@ -105,16 +110,24 @@ class StdioSession(Session):
             self._unwritten += memoryview(line)[written:]
             self._loop.add_writer(self._input, self._write_more)
 
+    def _write_soon(self) -> None:
+        self._write_some()
+        if self._unwritten:
+            self._loop.add_writer(self._input, self._write_more)
+
     def _write_more(self) -> None:
+        self._write_some()
+        if not self._unwritten and self._input >= 0:
+            self._loop.remove_writer(self._input)
+
+    def _write_some(self) -> None:
         try:
-            del self._unwritten[: os.write(self._input, self._unwritten)]
+            if self._unwritten:
+                del self._unwritten[: os.write(self._input, self._unwritten)]
         except BlockingIOError:
-            return
+            pass
         except BrokenPipeError:
             self._input_broke()
-            return
-        if not self._unwritten:
-            self._loop.remove_writer(self._input)
 
     def _input_broke(self) -> None:
         self._close_input()

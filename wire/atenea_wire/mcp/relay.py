@@ -51,6 +51,7 @@ class Relay:
         self._window_bytes = 0  # Of both
         self._unwritten = bytearray()
         self._untold_bytes = 0  # Received from this core, and not yet reported as taken
+        self._retry_at_s = 0.0
         self._absent_since_s: float | None = None
         self._leave_at_s: float | None = None  # Set at the end of input.
         self._watched = (0, 0)
@@ -88,7 +89,7 @@ class Relay:
                     raise BrokenPipeError
                 self._write(b"")
             elif fd == self._monitor_fd and self._call and self._call.monitor.poll(0):
-                self._exchange()  # Its last frames arrive before the disconnection.
+                self._exchange(sending=False)  # Its last frames arrive before the disconnection.
                 self._lose(Interrupted().message)
         return True
 
@@ -138,11 +139,11 @@ class Relay:
         except BlockingIOError:
             self._unwritten = self._unwritten or bytearray(data)
 
-    def _exchange(self) -> None:
+    def _exchange(self, *, sending: bool = True) -> None:
         """Ends by finding nothing to read, which is what arms the socket's descriptor."""
         while call := self._call:
             socket = call.socket
-            if self._is_open:
+            if sending and self._is_open:
                 self._send_what_waits(socket)
             if not _get(socket, _EVENTS) & _READABLE:  # type: ignore[operator]
                 return
@@ -159,6 +160,7 @@ class Relay:
                 self._lose(failure["message"])
                 if refused:
                     self._fail_held(failure["message"])
+                self._retry_at_s = time.monotonic() + _RETRY_IDLE_S
 
     def _send_what_waits(self, socket: zmq.Socket[bytes]) -> None:
         try:
@@ -204,8 +206,7 @@ class Relay:
         self._poll.unregister(call.socket.fileno())
         self._poll.unregister(self._monitor_fd)
         call.close()
-        if not self._is_open:
-            time.sleep(_RETRY_S if why is None else _RETRY_IDLE_S)
+        self._retry_at_s = time.monotonic() + _RETRY_S
         self._call, self._is_open = None, False
         sent, self._sent = list(self._sent.values()), {}
         for line in reversed(sent):
@@ -218,6 +219,8 @@ class Relay:
     def _reconnect(self) -> float:
         """Returns how long to wait before the next try. It never starts a service."""
         self._sift_held()
+        if (left_s := self._retry_at_s - time.monotonic()) > 0:
+            return left_s
         try:
             self._connect(_RETRY_S)
         except NotRunning as failure:
