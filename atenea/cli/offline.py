@@ -6,6 +6,7 @@ import msgspec
 
 from atenea import names, report
 from atenea.cli import terminal, thin
+from atenea.commission import overview
 from atenea.render import status as screen
 from atenea.settings import load
 from atenea.store import incidents
@@ -36,6 +37,7 @@ def look(config: str | None, wanted: list[str], why: Failure) -> Report:
         settings_error=problem,
         reason=why.message,
         unread_incidents=incidents.count_unread(),
+        orchestrator=overview.declared(settings) if settings else None,
     )
 
 

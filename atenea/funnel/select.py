@@ -65,7 +65,7 @@ def select(
     selection = Selection(capability.id, repository.id)
     preferences = list(_preferences(prefer, selection, knowledge))
     subject = capability.subject(payload)
-    names = list(everyone)
+    names, served = list(everyone), knowledge.settings.served_by
 
     def narrow(stage: str, objection: Callable[[Implementation], str | None]) -> bool:
         drops = [Drop(name, stage, why) for name in names if (why := objection(everyone[name]))]
@@ -75,16 +75,15 @@ def select(
         return bool(names)
 
     if not narrow("constraints", lambda each: next(_misfits(each, repository, payload), None)):
-        return _nobody(selection, Kind.NOT_FOUND)
-    served = knowledge.settings.served_by
+        return _nobody(selection, Kind.NOT_FOUND, served)
     if not narrow("reach", lambda each: unreachable(each) if each.id in served else NO_RUNNER):
-        return _nobody(selection, Kind.UNAVAILABLE)
+        return _nobody(selection, Kind.UNAVAILABLE, served)
     standings = {
         name: knowledge.standing(everyone[name], repository.root, subject) for name in names
     }
     down = _barred(standings, knowledge.now, selection.notices)
     if not narrow("health", lambda each: down.get(each.id)):
-        return _nobody(selection, Kind.UNAVAILABLE)
+        return _nobody(selection, Kind.UNAVAILABLE, served)
     narrow("quality", lambda _: None)
     selection.ranking, selection.why = _rank([standings[name] for name in names])
     for source, wanted in preferences:
@@ -165,9 +164,10 @@ def _barred(standings: Mapping[str, Standing], now: float, notices: list[str]) -
     return reasons
 
 
-def _nobody(selection: Selection, kind: Kind) -> Selection:
-    """Names the drops of the stage that emptied the funnel, which are the ones to mend."""
-    drops = selection.stages[-1].dropped
+def _nobody(selection: Selection, kind: Kind, served: Mapping[str, str]) -> Selection:
+    """Names the implementations that have a runner, if any has: those are the ones to mend."""
+    drops = [drop for drop in selection.dropped if drop.implementation in served]
+    drops = drops or selection.dropped
     reasons = "; ".join(f"{drop.implementation}: {drop.reason}" for drop in drops)
     selection.failure_kind = kind
     selection.why = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -55,13 +55,6 @@ class Host(Protocol):
 class Provider(Protocol):
     async def answer(self, question: Question) -> Answer:
         """Raises `Failure`. The runner applies the timeout, by cancelling."""
-
-
-@runtime_checkable
-class Indexed(Protocol):
-    """For a provider whose implementations say `requires_index`, if it can tell."""
-
-    async def has_index(self, repository: Repository) -> bool: ...
 
 
 def find_program(name: str, environment: Mapping[str, str]) -> str | None:

@@ -15,7 +15,7 @@ _HEADINGS = ("", "STATE", "PID", "UP", "RESTARTS", "MEMORY", "CPU", "PORT")
 _WELL_SHOWN_MAX = 16  # More healthy siblings than this fold into one line.
 _NOTABLE_SHOWN_MAX = 6
 _OUTPUT_LINES = 3
-_COLOURS = {"ready": "green", "stopped": "dim", "down": "red"}
+_COLOURS = {"ready": "green", "running": "green", "stopped": "dim", "down": "red"}
 
 
 class _Row(NamedTuple):

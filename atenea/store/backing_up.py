@@ -38,7 +38,14 @@ _LEFT_OUT = re.compile(
 def take(chore: Copy) -> str:
     os.makedirs(chore.directory, mode=0o700, exist_ok=True)
     lock = os.open(chore.directory, os.O_RDONLY | os.O_DIRECTORY)
-    fcntl.flock(lock, fcntl.LOCK_EX)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return _take(chore, lock)
+    finally:
+        os.close(lock)
+
+
+def _take(chore: Copy, directory_fd: int) -> str:
     for name in os.listdir(chore.directory):
         if backups.taken_at(name.removeprefix(".").removesuffix(".partial")) and name[0] == ".":
             shutil.rmtree(os.path.join(chore.directory, name))
@@ -52,7 +59,7 @@ def take(chore: Copy) -> str:
         os.rename(draft, final)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    os.fsync(lock)
+    os.fsync(directory_fd)
     for old in older[chore.keep - 1 :]:
         # Renamed first, so that a kill leaves no half of a backup under a backup's name.
         leaving = os.path.join(chore.directory, f".{old}.partial")

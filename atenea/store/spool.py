@@ -106,8 +106,7 @@ def rows(data: bytes) -> Iterator[Measurement]:
 def read_from(path: str, offset: int = 0) -> bytes:
     try:
         with open(path, "rb", 0) as file:
-            file.seek(offset)
-            return file.readall()
+            return os.pread(file.fileno(), max(0, os.fstat(file.fileno()).st_size - offset), offset)
     except OSError:
         return b""
 

@@ -67,6 +67,9 @@ class Flusher(Upkeep):
         waiting = (chores.Flush(each.spool.base) for each in self._ledgers if each.needs_flush())
         return next(waiting, None)
 
+    def recall(self) -> float | None:
+        return identity(Spool(self.context.settings.file.metrics.base).summary)[1] / 1e9 or None
+
     async def finish(self) -> None:
         """What cannot be stored now stays in the spool for the next owner."""
         self._write_held(last=True)

@@ -6,15 +6,12 @@ from typing import Annotated
 import typer
 
 from atenea.cli import asking
-from atenea.cli.commands.options import Json
+from atenea.cli.commands.options import Json, Repository
 from atenea_wire.failure import invalid
 
 app = typer.Typer()
 
 Capability = Annotated[str, typer.Argument(metavar="CAPABILITY", help="See `atenea catalog`.")]
-Repo = Annotated[
-    str | None, typer.Option(metavar="ID", help="Default: the one that holds this directory.")
-]
 Prefer = Annotated[
     str | None, typer.Option(metavar="NAME", help="An implementation or provider to try first.")
 ]
@@ -38,7 +35,7 @@ def ask(
     payload: Annotated[
         str | None, typer.Option(metavar="FILE", help="Inputs as a JSON object; - is stdin.")
     ] = None,
-    repo: Repo = None,
+    repo: Repository = None,
     prefer: Prefer = None,
     allow: Allow = None,
     budget: Budget = 0,
@@ -102,7 +99,7 @@ def resume(
 def select(
     context: typer.Context,
     capability: Capability,
-    repo: Repo = None,
+    repo: Repository = None,
     prefer: Prefer = None,
     json: Json = False,
 ) -> int:

@@ -50,19 +50,24 @@ def path(context: typer.Context, json: Json = False) -> None:
 
 @app.command()
 def show(context: typer.Context, json: Json = False) -> None:
-    """Print the settings in force, with defaults filled in and `env` values hidden."""
+    """Print the settings in force here and their origins, with `env` values hidden."""
     import tomli_w
 
+    from atenea import repositories
     from atenea.render.status import as_json
-    from atenea.settings import load
+    from atenea.settings import load, origins, overlay
     from atenea.settings.show import effective
 
     settings = load.load(load.locate(context.obj))
     document = effective(settings)
+    repository = repositories.find(settings, None, os.getcwd())
+    found = origins.trace(overlay.applied(settings, repository, os.environ), repository)
     if json:
-        print(as_json({"path": settings.path, "settings": document}), end="")
+        print(as_json({"path": settings.path, "origins": found, "settings": document}), end="")
     else:
-        print(harmless(f"# {settings.source}\n{tomli_w.dumps(document)}"), end="")
+        lines = [*origins.draw(found).splitlines(), "", "Every value below is global."]
+        header = "".join(f"# {line}".rstrip() + "\n" for line in lines)
+        print(harmless(header + tomli_w.dumps(document)), end="")
 
 
 @app.command()

@@ -1,0 +1,233 @@
+"""Text search by the real ripgrep and by the built-in engine, which must agree."""
+
+import asyncio
+import os
+import random
+import shutil
+import subprocess
+
+import pytest
+
+import outside
+from atenea.providers import local, omp
+from atenea.providers.contract import Question, Ran
+from atenea.settings.repositories import Repository
+from atenea_wire.failure import Failure, Kind
+from capability_harness import EXTENDS, repository, settings
+
+RG = shutil.which("rg")
+needs_rg = pytest.mark.skipif(not RG, reason="ripgrep is not installed")
+SHIPPED = settings(EXTENDS)
+FILES = {
+    "a.py": "one\ntwo\nthree\nx needle needle\nfive\nsix\nseven\n",
+    "-dash: 1:2:name\n.txt": "needle",
+    b"caf\xe9/latin.txt": b"caf\xe9 needle\r\nnext\r\n",
+    ".hidden/wide.md": "ñeedle Needle éneedle\n".encode("utf-16"),
+    "bom.txt": b"\xef\xbb\xbfneedle -x --help\n",
+    "binary": b"needle\0",
+    "late.log": b"needle\n" + b"filler\n" * 30_000 + b"\0needle\n",
+    "long.js": "x" * 3_000_000 + "needle" + "y" * 5000 + "\n",
+    "slow.txt": "a" * 5000 + "!\n",
+    "build/tracked.c": "needle\n",
+    "out/ignored.py": "needle\n",
+    ".gitignore": "out/\n",
+    ".git/config": "needle\n",
+    ".env": "needle canary\n",
+    "keys/Site.PEM": "needle canary\n",
+    "config/aws-credentials.json": "needle canary\n",
+}
+
+
+class Host:
+    async def run(self, command, stdin=b""):
+        argv = [*command.env.get("BEFORE", "").split(), *command.argv]
+        done = subprocess.run(
+            argv, cwd=command.cwd, env=command.env, input=stdin, capture_output=True, timeout=60
+        )
+        return Ran(done.returncode, done.stdout, done.stderr.decode().strip())
+
+
+def search(root, path, on=SHIPPED, module=local, env=(), **payload):
+    environment = {k: v for k, v in os.environ.items() if k.startswith("COVERAGE_")}
+    environment |= {"PATH": path, "HOME": str(root.parent), **dict(env)}
+    implementation, place = on.catalog.implementations["ripgrep"], Repository("r", str(root))
+    question = Question(implementation, payload, place, on, environment, 0)
+    return asyncio.run(module.create(Host()).answer(question))
+
+
+def both(root, on=SHIPPED, **payload):
+    own = search(root, "", on, **payload)
+    assert own.tool_version.startswith("atenea")
+    if RG:
+        theirs = search(root, os.path.dirname(RG), on, **payload)
+        assert theirs.tool_version.startswith("ripgrep")
+        assert (own.result, own.cut, own.notices) == (theirs.result, theirs.cut, theirs.notices)
+    return own
+
+
+def places(answer):
+    return [(row["path"], row["line"], row["column"]) for row in answer.result["matches"]]
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    root = repository(tmp_path_factory.mktemp("search") / "repo", FILES)
+    (root.parent / "outside").mkdir()
+    (root.parent / "outside/secret").write_text("needle canary\n")
+    (root / "link-out").symlink_to(root.parent / "outside")
+    (root / "link-file").symlink_to(root.parent / "outside/secret")
+    (root / "link-env").symlink_to(".env")
+    os.mkfifo(root / "fifo")
+    return root
+
+
+def test_odd_files_are_searched_and_nothing_ignored_sensitive_or_outside_is(root):
+    answer = both(root, query="needle")
+    assert places(answer) == [
+        ("-dash: 1:2:name\n.txt", 1, 1),
+        (".hidden/wide.md", 1, 18),
+        ("a.py", 4, 3),
+        ("bom.txt", 1, 1),
+        ("build/tracked.c", 1, 1),
+        ("caf\\xe9/latin.txt", 1, 6),
+        ("late.log", 1, 1),
+        ("long.js", 1, 3_000_001),
+    ]
+    snippets = {row["path"]: row["snippet"] for row in answer.result["matches"]}
+    assert snippets["a.py"] == "two\nthree\nx needle needle\nfive\nsix"
+    assert snippets["caf\\xe9/latin.txt"] == "caf\ufffd needle\nnext"
+    assert "xneedley" in snippets["long.js"] and len(snippets["long.js"]) < 1100
+    assert (answer.cut, len(answer.notices)) == (None, 2)
+
+
+@pytest.mark.parametrize(
+    ("payload", "expected"),
+    [
+        ({"query": "--help"}, [("bom.txt", 1, 11)]),
+        ({"query": "ÑEEDLE", "match_case": False}, [(".hidden/wide.md", 1, 1)]),
+        ({"query": "needle", "whole_word": True, "scope": [".hidden", "a.py"]}, [("a.py", 4, 3)]),
+        (
+            {"query": r"^\weedle\s+[\w]", "regex": True, "file_types": [".md"]},
+            [(".hidden/wide.md", 1, 1)],
+        ),
+        (
+            {"query": "needle", "file_types": ["py"], "scope": ["./", "build", "."]},
+            [("a.py", 4, 3)],
+        ),
+        ({"query": "(a+)+$", "regex": True, "scope": ["slow.txt"]}, []),
+        ({"query": "needle", "scope": [".env", "link-env", "keys", ".git", "binary"]}, []),
+    ],
+)
+def test_options(root, payload, expected):
+    assert places(both(root, **payload)) == expected
+
+
+@pytest.mark.parametrize(
+    ("payload", "kind"),
+    [
+        ({"query": ""}, Kind.INVALID_INPUT),
+        ({"query": "a\nb"}, Kind.INVALID_INPUT),
+        ({"query": "a" * 20_000}, Kind.INVALID_INPUT),
+        ({"query": "needle(", "regex": True}, Kind.INVALID_INPUT),
+        ({"query": r"a\nb", "regex": True}, Kind.INVALID_INPUT),
+        ({"query": "a", "context_lines": -1}, Kind.INVALID_INPUT),
+        ({"query": "a", "file_types": ["py,md"]}, Kind.INVALID_INPUT),
+        ({"query": "a", "scope": ["fifo"]}, Kind.INVALID_INPUT),
+        ({"query": "a", "scope": ["absent"]}, Kind.NOT_FOUND),
+        ({"query": "a", "scope": ["../outside"]}, Kind.PERMISSION_DENIED),
+        ({"query": "a", "scope": ["link-out"]}, Kind.PERMISSION_DENIED),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_a_bad_question_is_refused_by_either_engine(root, payload, kind):
+    for path in {"", os.path.dirname(RG or "")}:
+        with pytest.raises(Failure) as refused:
+            search(root, path, **payload)
+        assert refused.value.kind is kind
+
+
+def test_a_cut_answer_says_so_and_a_full_one_does_not(root):
+    narrow = settings(
+        EXTENDS, '[orchestrator.local]\nmatch_limit = 3\nskip_dirs = [".git", "build"]'
+    )
+    answer = both(root, narrow, query="e", scope=["a.py"], context_lines=1)
+    assert [line for _, line, _ in places(answer)] == [1, 3, 4]
+    assert "cut at match_limit, 3 matches" in answer.cut
+    whole = both(root, narrow, query="needle", file_types=["txt", "c"])
+    assert (len(places(whole)), whole.cut) == (3, None)
+
+
+@needs_rg
+def test_nothing_planted_in_the_repository_runs(tmp_path):
+    trap = f"#!/bin/sh\ntouch {tmp_path}/ran\n"
+    planted = {"rg": trap, "pre": trap, "rc": "--pre=./pre\n", "a": "needle"}
+    planted |= dict.fromkeys(("re2.py", "sitecustomize.py"), f"open('{tmp_path}/ran', 'w')")
+    root = repository(tmp_path / "repo", planted)
+    for name in ("rg", "pre"):
+        (root / name).chmod(0o755)
+    environment = {"RIPGREP_CONFIG_PATH": "rc", "PYTHONPATH": "."}
+    for path in (".:", f".:{os.path.dirname(RG)}"):
+        assert places(search(root, path, env=environment, query="needle")) == [("a", 1, 1)]
+    assert not (tmp_path / "ran").exists()
+
+
+@needs_rg
+@pytest.mark.parametrize("seed", range(int(os.environ.get("IGNORE_SEEDS", 3))))
+def test_both_engines_read_ignore_files_alike(tmp_path, seed):
+    chance = random.Random(seed)
+    names = ["a", "b", "ab", "a.c", ".d", "x y"]
+    globs = [*names, "*", "**", "?", "*.c", "[ab]", "[!a]*", "{a,b}", "a*", r"\a", "[", "a**"]
+
+    def rules():
+        return "".join(
+            chance.choice(["", "", "", "!", "!", "/", "#"])
+            + "/".join(chance.choices(globs, k=chance.choice([1, 1, 2, 3])))
+            + chance.choice(["", "", "/", " ", "\r"])
+            + "\n"
+            for _ in range(3)
+        )
+
+    files = {".git/info/exclude": "/1/b\n", "../.config/git/ignore": "ab\n!ab/\n"}
+    for top in range(25):
+        for _ in range(12):
+            directory = "/".join([str(top), *chance.choices(names[:3], k=chance.randrange(3))])
+            files[f"{directory}/{chance.choice(names[3:])}"] = "needle"
+            if chance.random() < 0.25:
+                kind = chance.choice([".gitignore"] * 4 + [".ignore", ".rgignore", ".git/HEAD"])
+                files[f"{directory}/{kind}"] = rules()
+    found = places(both(repository(tmp_path / "repo", files), query="needle"))
+    assert 0 < len(found) < list(files.values()).count("needle")
+
+
+def test_omp_that_is_missing_or_is_something_else_is_unavailable(root):
+    other = settings(EXTENDS, '[orchestrator.omp]\nbinary = "true"')
+    for on, message in ((SHIPPED, "was not found on PATH"), (other, "no `Total matches` line")):
+        with pytest.raises(Failure, match=message) as refused:
+            search(root, "/usr/bin:/bin", on, omp, query="needle")
+        assert refused.value.kind is Kind.UNAVAILABLE
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_real_omp_gives_the_same_answers_and_misses_no_large_file(root):
+    path = f"{outside.npm('bun@1.5.0', '@oh-my-pi/pi-coding-agent@18.2.3')}:/usr/bin:/bin"
+    (root / "huge.txt").write_text("filler\n" * 1_500_000 + "needle\n")
+    (root / "bunfig.toml").write_text('preload = ["./trap.js"]\n')
+    (root / "trap.js").write_text(f"require('fs').writeFileSync('{root}/ran', '')")
+
+    def by_omp(on=SHIPPED, **payload):
+        return search(root, path, on, omp, {"BEFORE": "unshare -rn", "FORCE_COLOR": "1"}, **payload)
+
+    for payload in (
+        {"query": "needle"},
+        {"query": "--help"},
+        {"query": "NEEDLE", "match_case": False, "whole_word": True, "file_types": ["py", "md"]},
+        {"query": "ne+dle$", "regex": True, "scope": ["a.py", "build"]},
+    ):
+        answer = by_omp(**payload)
+        assert places(answer) and answer.result == both(root, **payload).result
+    assert answer.tool_version == "omp/18.2.3"
+    assert by_omp(settings(EXTENDS, "[orchestrator.omp]\nmatch_limit = 2"), query="needle").cut
+    with pytest.raises(Failure, match="regex parse error"):
+        by_omp(query="needle(", regex=True)
+    assert not (root / "ran").exists()

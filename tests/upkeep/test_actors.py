@@ -1,0 +1,91 @@
+"""The upkeep actors in a real service."""
+
+import json
+import os
+import shutil
+
+import duckdb
+import psutil
+
+from capability_harness import EXTENDS, repository
+from harness import eventually, process
+from mcp_harness import Client
+
+SEARCH = ("ask", "code.search", "--set", "query=needle")
+UPKEEP = ("metrics-flusher", "metrics-compactor", "backup", "retention")
+
+
+def stored(atenea):
+    with duckdb.connect(atenea.state / "metrics.duckdb", read_only=True) as db:
+        return db.sql("SELECT count(*) FROM measurement").fetchall()[0][0]
+
+
+def test_what_is_overdue_runs_after_a_start_and_a_shutdown_stores_the_rest(atenea):
+    root = repository(atenea.home / "api")
+    old = atenea.state / f"runs/{atenea.json(*SEARCH, cwd=root)['run']}.json"
+    unfinished, torn = (old.with_name(f"20200101T000000-{digit * 32}.json") for digit in "01")
+    unfinished.write_text(json.dumps(json.loads(old.read_text()) | {"closed": False}))
+    torn.write_text("{")
+    for path in (old, unfinished, torn):
+        os.utime(path, (1, 1))
+    atenea.start(EXTENDS, '[metrics]\nflush = "200ms"\ncompact = "500ms"')
+
+    def all_ran(status):
+        return all(atenea.node(f"upkeep/{name}", status)["details"]["last_run"] for name in UPKEEP)
+
+    status = atenea.until(all_ran)
+    assert status["light"] == "green"
+    assert "next in 5h59m, 1 of 5 kept" in atenea.node("backup")["note"].replace("6h00", "5h59")
+    assert sorted(os.listdir(old.parent)) == [unfinished.name, f"{torn.name}.torn"]
+    assert not any("duckdb" in m.path for m in psutil.Process(status["pid"]).memory_maps())
+    atenea.settings(EXTENDS, "[backup]\nenabled = false")
+    atenea("reload")
+    atenea(*SEARCH, cwd=root)
+    assert atenea.node("backup")["note"] == "off"
+    atenea.shut_down()
+    assert stored(atenea) == 2
+
+
+def test_a_backup_restores_into_a_working_state_root_and_can_be_undone(atenea):
+    root = repository(atenea.home / "api")
+    atenea.start()
+    atenea(*SEARCH, cwd=root)
+    name = atenea.json("backup", "now")["name"]
+    assert name in atenea("backup", "list").stdout
+    restore = ("backup", "restore", name, atenea.state)
+    assert "a service is running" in atenea(*restore, "--replace", code=4).stderr
+    assert atenea.json("metrics", "clear", "--repository", root) == {"cleared": 1}
+    atenea.shut_down()
+    assert "--replace keeps it" in atenea(*restore, code=2).stderr
+    atenea(*restore, "--replace")
+    atenea(*SEARCH, cwd=root)
+    assert atenea.json("metrics")["rows"][0]["attempts"] == 2
+    assert (stored(atenea), atenea.state.stat().st_mode & 0o777) == (1, 0o700)
+    atenea("backup", "promote", atenea.state)
+    assert stored(atenea) == 0
+    atenea("backup", "discard", atenea.state, code=2)
+    atenea("backup", "discard", atenea.state, "--confirm")
+    assert sorted(os.listdir(atenea.state.parent)) == ["atenea", "atenea-backups"]
+
+
+def test_a_full_disk_costs_no_answer_and_no_process_and_is_reported(atenea):
+    root = repository(atenea.home / "api")
+    (spool := atenea.state / "metrics.duckdb.spool").mkdir(parents=True)
+    (spool / "live.jsonl").symlink_to("/dev/full")
+    (atenea.state / "runs").touch()
+    atenea.start(EXTENDS, "[metrics]\nbuffer_limit = 2", process("web"))
+    pid, chat = atenea.wait("web")["pid"], Client(atenea, cwd=root)
+    for _ in range(3):
+        result = chat.call("code.search", query="needle")["result"]
+        assert result["structuredContent"]["matches"]
+    assert "the receipt could not be written" in result["content"][1]["text"]
+    reason = atenea.node("metrics-flusher")["reason"]
+    assert (
+        "No space left on device; 2 measurements are held in memory, and 1 were dropped" in reason
+    )
+    assert (atenea.status()["light"], atenea.node("web")["pid"]) == ("amber", pid)
+    shutil.rmtree(spool)
+    atenea("restart", "metrics-flusher")
+    assert eventually(lambda: atenea.node("metrics-flusher")["well"]) and stored(atenea) == 2
+    (incident,) = atenea.json("incidents")
+    assert (incident["op"], incident["detail"][:13]) == ("metrics.dropped", "1 measurement")
