@@ -22,7 +22,7 @@ def parse(text: str, table: Callable[[list[tuple[str, Any]]], Any] = dict) -> An
         return json.loads(text, object_pairs_hook=table)
     except json.JSONDecodeError as error:
         stray = text[error.pos : error.pos + 1]
-        note = "" if stray.isascii() else f", which is the character {stray!a}"
+        note = f", which is the character {stray!a}" if stray and not stray.isalnum() else ""
         place = f"line {error.lineno}, column {error.colno}"
         raise invalid(f"not valid JSON: {error.msg.removesuffix(' at')} at {place}{note}") from None
     except (RecursionError, ValueError):

@@ -5,11 +5,12 @@
 
 A conversation gets the step whose position is its number of tool results, so retries and several
 clients at once need no state. A request that offers no tools, such as one for a title, gets the
-last step.
+last step. A step may also be a function of the `Request` that returns one.
 """
 
 import json
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 from loopback import Server
 
@@ -23,7 +24,7 @@ class Say:
 
 @dataclass
 class Call:
-    """Calls the offered tool whose name ends like this: each client adds its own prefix."""
+    """Calls the offered tool whose name ends like this glob: each client adds its own prefix."""
 
     tool: str
     arguments: dict = field(default_factory=dict)
@@ -38,7 +39,7 @@ class Refuse:
 @dataclass
 class Request:
     body: dict
-    tools: dict  # By name: its namespace, or None
+    tools: dict  # By name, which begins with the namespace: that, or None
     results: list  # The text of each tool result so far
 
 
@@ -62,7 +63,7 @@ class MockModel(Server):
         if client == "claude":
             env = {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": "dummy"}
             env |= {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "CLAUDE_CODE_MAX_RETRIES": "0"}
-            return env, []
+            return env | {"ENABLE_TOOL_SEARCH": "false"}, []  # Or it would defer MCP tools.
         if client == "codex":
             provider = (
                 f'{{name="mock",base_url="{self.url}/v1",env_key="MOCK_KEY",'
@@ -92,10 +93,13 @@ class MockModel(Server):
         self.requests.append(request)
         position = len(request.results) if request.tools else len(self.script)
         step = self.script[min(position, len(self.script) - 1)]
+        step = step(request) if callable(step) else step
         if isinstance(step, Refuse):
             return _error(step)
         if isinstance(step, Call):
-            name = next((name for name in request.tools if name.endswith(step.tool)), None)
+            name = next(
+                (name for name in request.tools if fnmatchcase(name, f"*{step.tool}")), None
+            )
             if name is None:
                 return _error(Refuse(400, f"{step.tool} is not among {sorted(request.tools)}"))
             step = Call(name, step.arguments)
@@ -138,7 +142,9 @@ class _Responses:
         tools = {}
         for tool in body.get("tools", ()):
             if tool["type"] == "namespace":
-                tools |= {inner["name"]: tool["name"] for inner in tool["tools"]}
+                tools |= {
+                    f"{tool['name']}_{inner['name']}": tool["name"] for inner in tool["tools"]
+                }
             elif "name" in tool:
                 tools[tool["name"]] = None
         results = [i["output"] for i in body["input"] if i.get("type") == "function_call_output"]
@@ -146,8 +152,10 @@ class _Responses:
 
     def write(self, request, step, id):
         if isinstance(step, Call):
-            item = {"type": "function_call", "call_id": id, "name": step.tool}
-            item |= {"namespace": request.tools[step.tool], "arguments": json.dumps(step.arguments)}
+            namespace = request.tools[step.tool]
+            item = {"type": "function_call", "call_id": id, "namespace": namespace}
+            item["name"] = step.tool.removeprefix(f"{namespace}_")
+            item["arguments"] = json.dumps(step.arguments)
         else:
             content = [{"type": "output_text", "text": step.text}]
             item = {"type": "message", "role": "assistant", "id": f"msg_{id}", "content": content}

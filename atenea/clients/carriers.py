@@ -14,6 +14,11 @@ from atenea.clients import opencode_config
 from atenea.clients.handover import OWN_ID, Entry
 from atenea.settings.profiles import DesktopProfile
 
+_CODEX_VALUED = (
+    *("-c", "--config", "-m", "--model", "-p", "--profile", "-C", "--cd", "-s", "--sandbox"),
+    *("-a", "--ask-for-approval", "-i", "--image", "--add-dir", "--enable", "--disable"),
+)
+
 
 class Overlay(Struct, frozen=True):
     config: str  # What `--emit-config` prints
@@ -75,7 +80,7 @@ def codex(entries: Sequence[Entry], profile: DesktopProfile, arguments: Sequence
         if entry.id == OWN_ID:
             table["startup_timeout_sec"] = _number(profile.startup_timeout)
             table["tool_timeout_sec"] = _number(profile.tool_timeout)
-            if {"exec", "e"} & set(arguments):
+            if _is_codex_exec(arguments):
                 # With nobody to ask, it would refuse calls that `client_effects` allows.
                 table["default_tools_approval_mode"] = "approve"
         overrides.append(f"mcp_servers.{entry.id}={_inline(table)}")
@@ -108,6 +113,13 @@ CARRIERS: dict[str, Callable[[Sequence[Entry], DesktopProfile, Sequence[str]], O
     "codex": codex,
     "opencode": opencode,
 }
+
+
+def _is_codex_exec(arguments: Sequence[str]) -> bool:
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        if word == "--" or not (word.startswith("-") or before in _CODEX_VALUED):
+            return word in ("exec", "e")
+    return False
 
 
 def _number(seconds: float) -> float:

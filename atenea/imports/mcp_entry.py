@@ -25,7 +25,7 @@ ENDPOINT_KEYS = ("command", *_URL_KEYS)
 _TRANSPORTS = ("", "stdio", "local", "http", "remote", "streamablehttp")
 _RELATIVE = re.compile(r"(^|=|:-)\.")
 _SECRET_NAME = re.compile(r"key|token|secret|pass|auth|credential|cookie|\bpat\b|_pat\b", re.I)
-_SECRET_IN_URL = re.compile(r"://[^/@$]*:[^/@$]+@|[?&][\w-]*(key|token|secret)[\w-]*=[^$&]", re.I)
+_SECRET_IN_URL = re.compile(r"://[^/@$:]*:[^/@$]+@|[?&][\w-]{0,40}(key|token|secret)s?=[^$&]", re.I)
 _LOOPBACK = re.compile(r"https?://(localhost|127(\.\d+){3}|\[::1\])([:/?]|$)")
 _GRANTS_NOTHING = "it would grant nothing here, where `effects` and client_effects decide"
 _WHY_NOT = {
@@ -67,7 +67,9 @@ class _Entry:
         block = self._block
         if self._take(bool, "disabled") or self._take(bool, "enabled") is False:
             raise NotCarried("it is switched off")
-        transport = re.sub(r"[-_]", "", self._take(str, "type", "transport", "transportType") or "")
+        transport = re.sub(
+            r"[-_\s]", "", self._take(str, "type", "transport", "transportType") or ""
+        )
         if transport.lower() not in _TRANSPORTS:
             raise NotCarried(
                 f"the {transport.upper()[:20]} transport is not supported; "
@@ -115,7 +117,7 @@ class _Entry:
         relative = any(map(self._is_relative, words[1:]))
         if cwd or relative or self._project:
             keys["cwd"] = directory
-        self._table("env", self._take(dict[str, Scalar], "env", "environment"))
+        self._table("env", self._take(dict[str, Scalar | None], "env", "environment"))
         for name in self._take(list[str], "env_vars") or ():
             self._restater.variable(name)
         if any(PROJECT in text for text in (*keys["command"], keys.get("cwd", ""))):
@@ -163,7 +165,7 @@ class _Entry:
         if oauth not in (None, False):
             raise NotCarried("it logs in by OAuth, which Atenea does not; leave it with the client")
         block.keys["url"] = self._restater.text(url.strip())
-        self._table("headers", self._take(dict[str, Scalar], "headers", "http_headers"))
+        self._table("headers", self._take(dict[str, Scalar | None], "headers", "http_headers"))
         named = self._take(dict[str, str], "env_http_headers") or {}
         headers = {header: self._restater.variable(name) for header, name in named.items()}
         if token := self._take(str, "bearer_token_env_var"):
@@ -176,8 +178,11 @@ class _Entry:
         block.may_use_oauth = not has_credentials and oauth is None
         block.commented_out = block.may_use_oauth and not _LOOPBACK.match(url)
 
-    def _table(self, key: str, written: dict[str, Scalar] | None) -> None:
+    def _table(self, key: str, written: dict[str, Scalar | None] | None) -> None:
         for name, value in (written or {}).items():
+            if value is None:
+                self._block.notes.append(f"{key}.{name}: not carried: it is null")
+                continue
             text = self._restater.text(_spelled(value))
             self._block.keys.setdefault(key, {})[self._restater.text(name, script=True)] = text
             is_literal = text and "${" not in text.replace("$${", "")

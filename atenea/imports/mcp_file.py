@@ -20,7 +20,7 @@ SERVERS_MAX = 1000
 # Claude, Cursor, Gemini and most others; Codex; VS Code; Zed; OpenCode.
 _TABLES = ("mcpServers", "mcp_servers", "servers", "context_servers", "mcp")
 _JSON_START = re.compile(r"\s*(\{|//|/\*)")
-_CODEX_TABLE = re.compile(r"^\s*\[?\s*mcp_servers\s*[.\]]", re.MULTILINE)
+_CODEX_TABLE = re.compile(r"^[ \t]*+\[?[ \t]*+mcp_servers[ \t]*[.\]]", re.MULTILINE)
 _EDITOR_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".zed", ".roo", ".kiro", ".opencode")
 
 
@@ -38,6 +38,8 @@ def recognises(name: str, text: str) -> bool:
 
 
 def read(text: str, path: str) -> Draft:
+    if not text.strip():
+        raise invalid("nothing to import: the file is empty")
     is_json = _is_json(os.path.basename(path), text)
     document = jsonc.parse(text, _Object) if is_json else parse_toml(text)
     if not isinstance(document, dict):

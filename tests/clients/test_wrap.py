@@ -121,8 +121,8 @@ def test_claudes_flag_swallows_no_argument(arguments, expected):
 
 
 def test_codex_approves_calls_by_itself_only_when_nobody_can_be_asked():
-    assert "approve" in carriers.codex(OWN, PRESETS[1], ["exec", "hi"]).config
-    assert "approve" not in carriers.codex(OWN, PRESETS[1], ["hi"]).config
+    assert "approve" in carriers.codex(OWN, PRESETS[1], ["--oss", "-m", "m", "exec", "hi"]).config
+    assert "approve" not in carriers.codex(OWN, PRESETS[1], ["--cd", "exec", "hi"]).config
 
 
 def test_only_a_named_profile_takes_servers_away():

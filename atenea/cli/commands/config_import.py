@@ -25,7 +25,8 @@ def import_(
 
     grant = _client_grant(context.obj)
     translation = translate(file, prefix, probe=_probe if probe else None, grant=grant)
-    print(translation.toml, end="", flush=True)
+    sys.stdout.buffer.write(translation.toml.encode())  # Settings are UTF-8 in any locale.
+    sys.stdout.flush()
     for note in translation.notes:
         print(f"note: {harmless(note)}", file=sys.stderr)
 
