@@ -16,7 +16,7 @@ from typing import Literal
 import msgspec
 
 from atenea import paths
-from atenea_wire.failure import unavailable
+from atenea.store.formats import refuse_newer
 
 FORMAT = 1
 Verdict = Literal["ok", "failed", "refused", "canceled", "open"]
@@ -103,10 +103,10 @@ def newest_first(holding: bytes = b"", after_s: float = 0.0) -> Iterator[Receipt
                 try:
                     receipt = decode(line)
                 except ValueError:
-                    _refuse_newer(path, line)
+                    refuse_newer(path, line, FORMAT)
                     continue
                 if receipt.format > FORMAT:
-                    _refuse_newer(path, line)
+                    refuse_newer(path, line, FORMAT)
                 if receipt.verdict != "open" and receipt.effects != ("read",):
                     closed.add(receipt.id)
                 if receipt.verdict != "open" or receipt.id not in closed:
@@ -129,11 +129,3 @@ def _files() -> list[str]:
         return []
     ours = (name for name in names if name[:8].isdigit() and name[8:] == ".jsonl")
     return [paths.state(_DIRECTORY, name) for name in sorted(ours, reverse=True)]
-
-
-def _refuse_newer(path: str, line: bytes) -> None:
-    with contextlib.suppress(ValueError, TypeError):
-        if (found := msgspec.json.decode(line, type=dict).get("format", FORMAT)) > FORMAT:
-            raise unavailable(
-                f"{path} has format {found}, and this version reads format {FORMAT}; upgrade Atenea"
-            )

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import threading
 
 import pytest
 
@@ -40,6 +41,8 @@ def settings(home):
         backend("serial", "--serial", stop_grace="100ms"),
         backend("stuck", "--serial", timeout="100ms", stop_grace="100ms"),
         backend("dies", command=["sh", "-c", loud], env={"SECRET": SECRET}),
+        backend("late", "--modern", "--serial", "--silent", "--wait-for", str(home / "late")),
+        backend("pinned", protocol_mode="modern-pin", restart_limit=0),
         backend("absent", command=["no-such-server"]),
         backend("own", instance="per_chat", cwd="{{project}}"),
         backend("web", url=url("web"), headers={"Authorization": f"Bearer {SECRET}"}),
@@ -131,6 +134,16 @@ def test_a_failed_start_gives_its_status_and_last_output_but_no_secret(shared, c
     for path in shared.state.rglob("*"):
         if path.is_file() and path.name != "last-good.toml":
             assert SECRET.encode() not in path.read_bytes(), path
+
+
+def test_a_modern_server_that_starts_slowly_is_not_taken_for_a_legacy_one(shared, chat):
+    id = chat.begin("raw.late.echo")
+    threading.Timer(1.1, (shared.home / "late").touch).start()  # Past the wait for discovery
+
+    assert said(chat.answer(id)) == "echo"
+    assert journal(shared, "late", "initialize")
+    assert shared.node("late")["details"]["protocol"] == MODERN
+    assert "does not speak 2026-07-28" in said(chat.call("raw.pinned.echo"))
 
 
 def test_a_frozen_backend_is_replaced_and_its_call_fails(shared, chat):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -126,3 +127,32 @@ def test_the_bridge_imports_little():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True)
 
     assert not {"msgspec", "asyncio", "typer"} & set(modules.split())
+
+
+def test_a_grant_revoked_while_a_call_waits_is_revoked_for_it(atenea):
+    cold = backend("b", "--wait-for", str(atenea.home / "go"), effects=["write"])
+    atenea.start('[orchestrator]\nclient_effects = ["write"]', cold)
+    chat = Client(atenea)
+    id = chat.begin("raw.b.echo")
+    atenea.wait("b", "starting")
+    atenea.settings(cold)
+    atenea("reload")
+    (atenea.home / "go").touch()
+
+    assert "client_effects" in said(chat.answer(id))
+    assert not journal(atenea, "b", "tools/call")
+
+
+def test_an_installed_unit_is_started_in_place_of_a_detached_service(atenea):
+    """`systemctl` is a stand-in."""
+    unit = atenea.home / ".config/systemd/user/atenea.service"
+    unit.parent.mkdir(parents=True)
+    unit.touch()
+    stand_in = atenea.home / "systemctl"
+    stand_in.write_text(
+        f'#!/bin/sh\necho "$*" > "$HOME/orders"\n{shlex.join(COMMAND)} run --detach\n'
+    )
+    stand_in.chmod(0o755)
+
+    assert "result" in Client(atenea, env={"PATH": str(atenea.home)}).welcome
+    assert (atenea.home / "orders").read_text() == "--user start atenea.service\n"

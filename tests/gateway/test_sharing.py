@@ -25,6 +25,7 @@ def settings(home):
     return [
         backend("old", "--noisy"),
         backend("new", "--modern"),
+        backend("silent", "--modern", "--silent"),
         backend("strict", "--strict"),
         backend("pages", "--pages"),
         backend("loop", "--repeat-cursor"),
@@ -122,6 +123,14 @@ def test_pages_become_one_list(chat, server):
 
     assert len(listed) == 13
     assert listed == sorted(listed)
+
+
+def test_a_server_that_announces_nothing_is_asked_again_once_its_list_expires(chat):
+    chat.tools()
+    chat.call("raw.silent.add", tools=[{"name": "more", "inputSchema": {"type": "object"}}])
+
+    assert "raw.silent.more" in chat.tools()
+    assert chat.hear(CHANGED)
 
 
 def test_noise_on_stdout_goes_to_the_log(shared, chat):

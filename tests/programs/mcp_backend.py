@@ -1,6 +1,6 @@
 """An MCP server that misbehaves on request. Each request is served by a thread of its own.
 
-Options: --modern, --http PORT, --pages, --repeat-cursor, --noisy, --strict, --serial,
+Options: --modern, --http PORT, --pages, --repeat-cursor, --noisy, --strict, --serial, --silent,
 --wait-for FILE, --tools NAME,NAME. It appends what it receives to the file named by $JOURNAL.
 """
 
@@ -115,7 +115,7 @@ def ask(id, params, send):
 
 def listed(cursor):
     if "--pages" not in sys.argv and "--repeat-cursor" not in sys.argv:
-        return {"tools": tools}
+        return {"tools": tools} | ({"ttlMs": 0} if MODERN else {})
     page = {None: 0, "": 1, "last": 2}[cursor]
     more = ["", "last", "" if "--repeat-cursor" in sys.argv else None][page]
     return {"tools": tools[page::3]} | ({} if more is None else {"nextCursor": more})
@@ -131,7 +131,10 @@ def serve(message, send):
     if method == "initialize" and not MODERN:
         info = {"name": "fixture", "version": "1.0"}
         result = {"protocolVersion": "2025-06-18", "capabilities": capabilities, "serverInfo": info}
+    elif method == "initialize":
+        return send({"id": id, "error": {"code": -32022, "message": "modern only"}})
     elif method == "server/discover" and MODERN:
+        capabilities = {"tools": {}} if "--silent" in sys.argv else capabilities
         result = {"supportedVersions": ["2026-07-28"], "capabilities": capabilities}
     elif method == "server/discover" and "--strict" in sys.argv:
         os._exit(1)

@@ -33,6 +33,7 @@ async def serve(context: Context, call: Call, request: Bridge) -> None:
         return
     try:
         link.chat, call.on_data = chat, link.receive
+        chat.remember()
         link.send(stream.OPEN, b"")
         # The exit of a bridge in another pid namespace shows only in a send that fails.
         while not await chat.node.until(lambda: not chat.node.ref, None if call.pid else _KNOCK_S):
