@@ -192,12 +192,16 @@ class McpServer(Table, frozen=True):
             revive_after_s=self.revive_after or 30,
         )
 
+    @property
+    def launch(self) -> list[object]:
+        return [getattr(self, key) for key in _LAUNCH_KEYS]
+
     def allows(self, tool: str) -> bool:
         return self.tools == EVERY_TOOL or tool in (self.tools or ())
 
     def launches_like(self, other: McpServer) -> bool:
         """Whether a server started from `other` can stand for one started from this block."""
-        return all(getattr(self, key) == getattr(other, key) for key in _LAUNCH_KEYS)
+        return self.launch == other.launch
 
 
 class Mcp(Table, frozen=True):

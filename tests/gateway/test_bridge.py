@@ -10,7 +10,7 @@ import sys
 import psutil
 
 from harness import COMMAND, gone
-from mcp_harness import CHANGED, MODERN, Client, backend, journal, said
+from mcp_harness import BACKEND, CHANGED, MODERN, Client, backend, journal, said
 
 
 def test_a_killed_core_fails_the_open_call_and_the_chat_goes_on(atenea):
@@ -156,3 +156,23 @@ def test_an_installed_unit_is_started_in_place_of_a_detached_service(atenea):
 
     assert "result" in Client(atenea, env={"PATH": str(atenea.home)}).welcome
     assert (atenea.home / "orders").read_text() == "--user start atenea.service\n"
+
+
+def test_a_first_list_holds_the_tools_of_the_last_start_while_the_backend_wakes(atenea):
+    go = atenea.home / "go"
+    go.touch()
+    atenea.start(backend("b", "--wait-for", str(go)), backend("c", command=["sh", "c.sh"]))
+    (atenea.dir / "c.sh").write_text(f"exec {shlex.join(BACKEND)}")
+    listed = Client(atenea).tools("raw.")
+    atenea.shut_down()
+    go.unlink()
+    (atenea.dir / "c.sh").write_text(f"until [ -e {go} ]; do sleep 0.01; done; exit 1")
+    atenea.start()
+    chat = Client(atenea)
+
+    assert chat.tools("raw.") == listed
+    waiting = chat.begin("raw.b.echo")
+    go.touch()
+    assert said(chat.answer(waiting)) == "echo"
+    assert chat.hear(CHANGED) and not chat.tools("raw.c.")
+    assert "no tools came from c" in atenea("mcp", "--check", code=4).stderr

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from atenea import paths
+from atenea.gateway import remembered
 from atenea.gateway.client.catalog import Catalog
 from atenea.gateway.client.session import Session, Unsent
 from atenea.gateway.target import Redactor
@@ -57,6 +58,7 @@ class BackendNode(ProcessNode, Described):
         self.cwd: str | None = None
         self.legacy_first = False
         self.redactor = Redactor()
+        self._may_recall = True
         self._busy = 0
         self._working: Lease | None = None
         self._lingering = False
@@ -143,6 +145,20 @@ class BackendNode(ProcessNode, Described):
     async def tool_names(self) -> list[str]:
         await self.until_open()
         return list(self.catalog.tools if self.catalog else ())
+
+    @property
+    def circumstances(self) -> object:
+        """What its tools may depend on, beside its block."""
+        guest = self.guest
+        project = guest.project if guest and self.server.needs_project else None
+        return self.context.settings.directory, project, sorted(guest.inputs) if guest else None
+
+    def recall(self) -> None:
+        """Until its first start has an outcome, list what it listed last time."""
+        if self._may_recall and self.catalog is None and not self.life.failures_total:
+            self.catalog = remembered.recall(self.server, self.circumstances)
+            self.outdated = self.catalog is not None
+        self._may_recall = False
 
     def refetch(self) -> None:
         self.outdated = True

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from atenea.gateway import remembered
 from atenea.gateway.client import catalog, connect, handshake
 from atenea.gateway.client.session import Owner, Session
 from atenea.gateway.client.stdio import StdioSession
@@ -72,7 +73,8 @@ class Backend(ProcessActor["BackendNode"], Owner):
         elif isinstance(event, lifecycle.Ended):
             self._retire()
         super().apply(event)
-        if node.state is Phase.DOWN and node.catalog:
+        doubted = node.state is Phase.RESTARTING and node.catalog and node.catalog.recalled
+        if node.catalog and (doubted or node.state is Phase.DOWN):
             node.catalog = None
             node.on_catalog()
 
@@ -111,6 +113,8 @@ class Backend(ProcessActor["BackendNode"], Owner):
                 await node.child.wait(0.1)  # Its exit status says more than a broken pipe.
             raise Unfit(node.redactor.text(failure.message)) from None
         node.session = session
+        if node.catalog and node.context.resident:
+            remembered.keep(node.server, node.circumstances, node.catalog, node.redactor)
 
     def monitors(self) -> Iterator[Callable[[], Awaitable[None]]]:
         node = self.node

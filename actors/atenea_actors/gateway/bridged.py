@@ -11,8 +11,10 @@ from atenea.gateway.terms import Door, check_asked, terms_for
 from atenea.gateway.tools import project_of
 from atenea_actors.context import Context
 from atenea_actors.gateway.chat import Chat, Memento, open_chat
+from atenea_actors.gateway.counter import COLD_PATIENCE_S
 from atenea_actors.gateway.replies import LOSSY_FROM_BYTES, UNREAD_MAX_BYTES, Reply
 from atenea_supervision import linux
+from atenea_supervision.lifecycle import Phase
 from atenea_wire import frames
 from atenea_wire.failure import invalid, unavailable
 from atenea_wire.hub import Call
@@ -24,13 +26,13 @@ _KNOCK_S = 2.0
 _NOBODY = Peer(eras.LEGACY[-1], "atenea mcp --check")
 
 
-async def serve(context: Context, call: Call, request: Bridge) -> None:
+async def serve(context: Context, call: Call, request: Bridge) -> int:
     _refuse_backend(context, call.pid)
     link = _Link(call)
     past = msgspec.json.decode(request.memento, type=Memento) if request.memento else None
     chat = await open_chat(context, _door(context, request), link, past, call.pid)
     if chat is None:
-        return
+        return 0
     try:
         link.chat, call.on_data = chat, link.receive
         chat.remember()
@@ -39,9 +41,9 @@ async def serve(context: Context, call: Call, request: Bridge) -> None:
         while not await chat.node.until(lambda: not chat.node.ref, None if call.pid else _KNOCK_S):
             link.tell(b"")
     finally:
+        link.is_cut = True  # A bridge that is still there must fail what is now cancelled.
         chat.finish()
-    if not chat.closing:
-        raise unavailable(f"the chat {chat.node.reason}; see `atenea incidents`")
+    return 0 if chat.node.state is Phase.STOPPED else stream.CRASHED
 
 
 async def offer(context: Context, call: Call, request: Offer) -> None:
@@ -49,11 +51,14 @@ async def offer(context: Context, call: Call, request: Offer) -> None:
     if chat is None:
         raise unavailable("the service is shutting down")
     try:
-        menu, terms = await chat.menu(_NOBODY), chat.terms(_NOBODY)
+        terms = chat.terms(_NOBODY)
+        nodes = chat.backends(terms)
+        await chat.counter.gather(nodes.values(), COLD_PATIENCE_S, firsthand=True)
+        menu = chat.menu_now(_NOBODY)
         unanswered = [
             f"{id}: {node.reason or node.state}"
-            for id, node in chat.backends(terms).items()
-            if node.catalog is None
+            for id, node in nodes.items()
+            if node.catalog is None or node.catalog.recalled
         ]
     finally:
         chat.finish()
@@ -102,6 +107,7 @@ class _Link:
 
     def __init__(self, call: Call) -> None:
         self.unread_bytes = 0
+        self.is_cut = False
         self._call = call
         self._count = 0
 
@@ -113,8 +119,9 @@ class _Link:
             self.chat.receive(line, _Reply(self, self._count))
 
     def send(self, head: bytes, message: bytes) -> None:
-        self.unread_bytes += len(message)
-        self._call.send(frames.DATA, b"%b %b" % (head, message))
+        if not self.is_cut:
+            self.unread_bytes += len(message)
+            self._call.send(frames.DATA, b"%b %b" % (head, message))
 
     def tell(self, message: bytes) -> None:
         if self.unread_bytes < UNREAD_MAX_BYTES:

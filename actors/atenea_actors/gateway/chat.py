@@ -176,6 +176,7 @@ class Chat(Actor[ChatNode]):
             self.finish(bug)
 
     def finish(self, error: BaseException | None = None) -> None:
+        self.closing = True
         if error is not None:  # The client is still there, and waits.
             for reply, id in self._waiting.items():
                 reply.refuse(id, _as_error(_CRASHED))

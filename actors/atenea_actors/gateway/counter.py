@@ -18,6 +18,7 @@ from atenea_supervision.lifecycle import Phase
 from atenea_supervision.process import Lease
 
 COLD_PATIENCE_S = 8.0
+_RECALLED_PATIENCE_S = 0.25
 _REFETCH_PATIENCE_S = 1.0
 _MENUS_MAX = 32
 
@@ -75,10 +76,13 @@ class Counter:
             if (node.catalog is None or node.outdated) and node not in self._waking:
                 self._waking[node] = Lease(node), time.monotonic()
 
-    async def gather(self, nodes: Iterable[BackendNode], patience_s: float) -> None:
+    async def gather(
+        self, nodes: Iterable[BackendNode], patience_s: float, *, firsthand: bool = False
+    ) -> None:
         """Wait for tools. A backend that is slow to start holds up only the first lists."""
         nodes, began_s = list(nodes), time.monotonic()
         for node in nodes:
+            node.recall()
             expires_s = node.catalog and node.catalog.expires_s
             if expires_s and expires_s < began_s and node.open_session and not node.outdated:
                 node.refetch()
@@ -87,7 +91,9 @@ class Counter:
         for node in nodes:
             until_s = began_s + min(patience_s, _REFETCH_PATIENCE_S)
             if node in self._waking and not node.open_session:
-                until_s = min(began_s + patience_s, self._waking[node][1] + COLD_PATIENCE_S)
+                recalled = node.catalog and node.catalog.recalled and not firsthand
+                cold_s = _RECALLED_PATIENCE_S if recalled else COLD_PATIENCE_S
+                until_s = min(began_s + patience_s, self._waking[node][1] + cold_s)
             if not _is_known(node) and (left_s := until_s - time.monotonic()) > 0:
                 await node.until(lambda node=node: _is_known(node), left_s)  # type: ignore[misc]
 

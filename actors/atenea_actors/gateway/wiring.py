@@ -20,8 +20,9 @@ _PROBE = "health-probe"
 
 
 def _lazy(module: str, function: str) -> Handler:
-    async def handle(context: Context, call: Call, request: Any) -> None:
-        await getattr(import_module(f"{__package__}.{module}"), function)(context, call, request)
+    async def handle(context: Context, call: Call, request: Any) -> int | None:
+        handler: Handler = getattr(import_module(f"{__package__}.{module}"), function)
+        return await handler(context, call, request)
 
     return handle
 

@@ -27,6 +27,7 @@ class Catalog:
         self.tools: dict[str, Tool] = {}
         self.withheld: dict[str, str] = {}  # Why, by name
         self.expires_s: float | None = None  # For a server that does not announce changes
+        self.recalled = False  # It is from an earlier start, and no server has confirmed it.
 
     def add(self, raw: Raw, over_http: bool) -> None:
         fields = rpc.peek(raw, Fields) or {}

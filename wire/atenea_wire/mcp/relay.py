@@ -152,6 +152,8 @@ class Relay:
                 self._take(payload)
             elif kind == frames.END:
                 self._lose(None)
+                if int(payload) == stream.CRASHED:
+                    self._retry_at_s += _RETRY_IDLE_S
             elif kind == frames.FAIL:
                 failure = json.loads(payload)
                 if not self._was_open:

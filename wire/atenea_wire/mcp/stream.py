@@ -13,6 +13,8 @@ OPEN = b"o"  # Lines may be sent from now on.
 TELL = b"t"  # A message for the client that settles nothing
 MEMENTO = b"m"  # What the next core needs, to go on without a new handshake
 
+CRASHED = 1  # The exit code that ends the request of a chat that crashed
+
 # From the bridge, where no line could be this: the client has read another TAKEN_BYTES.
 TAKEN = b"\n"
 TAKEN_BYTES = 1 << 20
