@@ -20,7 +20,7 @@ import psutil
 
 import common
 from common import AteneaPeer, Row, now
-from mcp_client import StdioClient, run
+from mcp_client import StdioClient, Steps, drive
 
 TREES = {"small": 500, "large": 50_000}
 QUERIES = {"few": "rare_needle", "many": "common_needle"}  # On 10 lines, and on 500
@@ -81,16 +81,19 @@ def in_turns(works: dict[str, Callable[[], object]], rounds: int) -> Row:
 def search(peer: Atenea, root: Path, query: str, rounds: int) -> Row:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     bridge = subprocess.Popen([peer.atenea, "mcp"], cwd=root, env=peer.env, **pipes)
-    run(client := StdioClient(bridge), client.initialize())
+    client = StdioClient(bridge)
+    drive({client: client.initialize()})
     ask = ("ask", "code.search", "--set", f"query={query}")
     call = {"name": "code.search", "arguments": {"query": query}}
     rg = ["rg", "--hidden", "--fixed-strings", query, "."]
 
-    def over_mcp() -> list[object]:
-        return list(run(client, client.request("tools/call", call))["structuredContent"]["matches"])
+    expected = peer.output(rg, root).count(b"\n")
 
-    assert len(over_mcp()) == peer.output(rg, root).count(b"\n")
-    works = {"rg": lambda: peer.output(rg, root), "mcp": over_mcp}
+    def calling() -> Steps[None]:
+        result = yield from client.request("tools/call", call)
+        assert len(result["structuredContent"]["matches"]) == expected
+
+    works = {"rg": lambda: peer.output(rg, root), "mcp": lambda: drive({client: calling()})}
     found = in_turns(works | {"cli": lambda: peer.command(*ask, cwd=root)}, rounds)
     bridge.terminate()
     return found | in_turns({"no_rg": lambda: peer.command(*ask, cwd=root, path="/none")}, 3)

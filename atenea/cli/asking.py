@@ -9,19 +9,24 @@ from atenea.cli import work
 from atenea_wire.failure import denied, invalid
 
 _PAYLOAD_MAX_BYTES = 16 << 20
-_FLAGS = {"ask": ("json", "trace"), "select": ("json",)}
-_OPTIONS = {"ask": ("repo", "prefer", "set", "allow"), "select": ("repo", "prefer")}
+_FLAGS = {"ask": ("json", "trace"), "select": ("json",), "metrics": ("json",)}
+_OPTIONS = {
+    "ask": ("repo", "prefer", "set", "allow"),
+    "select": ("repo", "prefer"),
+    "metrics": ("capability", "implementation", "repository"),
+}
 _REPEATED = ("set", "allow")
 
 
 def shortcut(config: str | None, words: list[str]) -> int | None:
-    """Takes the usual forms of `ask` and `select`. Anything else is typer's to judge."""
+    """Takes the usual forms of `ask`, `select` and `metrics`. Anything else is typer's to judge."""
     command, rest = words[0], iter(words[1:])
     fields: dict[str, Any] = {}
+    lacks_name = command != "metrics"
     for word in rest:
         name, equals, text = word.removeprefix("--").partition("=")
-        if not word.startswith("-") and "capability" not in fields:
-            fields["capability"] = word
+        if not word.startswith("-") and lacks_name:
+            fields["capability"], lacks_name = word, False
         elif word.startswith("--") and name in _FLAGS[command] and not equals:
             fields[name] = True
         elif word.startswith("--") and name in _OPTIONS[command]:
@@ -30,7 +35,7 @@ def shortcut(config: str | None, words: list[str]) -> int | None:
             fields[name] = [*fields.get(name, ()), value] if name in _REPEATED else value
         else:
             return None
-    return send(config, command, **fields) if "capability" in fields else None
+    return None if lacks_name else send(config, command, **fields)
 
 
 def send(config: str | None, op: str, **fields: Any) -> int:

@@ -35,7 +35,7 @@ class Answer(Struct, kw_only=True):
 
 
 class Ran(Struct, frozen=True):
-    code: int | None  # None if it was ended for writing too much.
+    code: int | None  # None if it wrote more than `out` can hold.
     out: bytes
     err: str  # The end of its stderr
 

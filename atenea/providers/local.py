@@ -17,8 +17,9 @@ from atenea_wire.version import VERSION
 _FLAGS = (
     *("--no-config", "--hidden", "--no-messages", "--no-ignore-messages", "--color=never"),
     *("--heading", "--with-filename", "--null", "--line-number", "--column", "--byte-offset"),
-    *("--no-context-separator", f"--max-columns={LINE_MAX_BYTES + 2}", "--max-columns-preview"),
+    *(f"--max-columns={LINE_MAX_BYTES + 2}", "--max-columns-preview"),
 )
+_NAME_OR_SUFFIX = re.compile(r"[\w.-]+|\*\.\w+")
 _BAD_PATTERN = re.compile("regex|pattern|is not allowed", re.IGNORECASE)
 
 
@@ -65,14 +66,14 @@ async def _read(ran: Ran, query: Query, root: str, engine: str) -> Answer:
 
 
 def _arguments(query: Query) -> list[str]:
-    words = [*_FLAGS, f"--context={query.context_lines}", f"--max-count={query.limit + 1}"]
+    words = [*_FLAGS, f"--max-count={query.limit + 1}"]
     words += ["--fixed-strings"] * (not query.regex) + ["--word-regexp"] * query.whole_word
     words += ["--ignore-case"] * (not query.match_case)
     for name in query.skip_dirs:  # In a worktree, .git is a file.
         escaped = re.sub(r"[^\w.]", r"\\\g<0>", name)
         words.append(f"--glob=!{escaped}" + "/" * (name != ".git"))
-    # These are not even opened. `listing` leaves out whatever the other patterns cover.
-    words += [f"--iglob=!{each}" for each in query.sensitive if re.fullmatch(r"[\w.*-]+", each)]
+    # These cost nothing to pass over unopened. `listing` leaves out all that is sensitive.
+    words += [f"--glob=!{each}" for each in query.sensitive if _NAME_OR_SUFFIX.fullmatch(each)]
     if query.suffixes:  # As a type, since a glob would outrank the ignore files.
         words += [f"--type-add=asked:*{suffix}" for suffix in query.suffixes] + ["--type=asked"]
     return [*words, "--regexp", query.text, "--", *(f"./{target}" for target in query.targets)]

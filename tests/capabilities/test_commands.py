@@ -56,6 +56,14 @@ def test_the_service_answers_refuses_and_shows_what_it_did(atenea):
     assert atenea.json("command", "config", cwd=root)["data"]["overlay"].startswith(str(root))
 
 
+def test_a_search_that_finds_more_than_can_be_held_is_cut_and_says_so(atenea):
+    lines = ("needle" + "x" * 900 + "\n") * 8000
+    root = repository(atenea.home / "api", {f"{name}.log": lines for name in "abcde"})
+    found = step(atenea, *SEARCH, "--set=context_lines=0", cwd=root)
+    assert (len(found["result"]["matches"]), found["truncated"]) == (10_000, True)
+    assert "narrow it" in found["discoveries"][0]["note"]
+
+
 def test_an_effect_needs_a_grant_and_confirm_asks_at_a_terminal(atenea):
     root = repository(atenea.home / "api")
     atenea.start(EXTENDS, "[orchestrator]\neffects = []")

@@ -146,6 +146,20 @@ def test_a_bad_question_is_refused_by_either_engine(root, payload, kind):
         assert refused.value.kind is kind
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_each_snippet_is_the_lines_around_its_match_however_large_the_file(tmp_path, encoding):
+    chance = random.Random(2)
+    lines = [chance.choice(["", "é", "needle", "x" * 300, "y" * 900]) for _ in range(2000)]
+    lines = ["needle", *lines, "last needle"]
+    root = repository(tmp_path / "repo", {"a": "\n".join(lines).encode(encoding)})
+    rows = both(root, query="needle", context_lines=3).result["matches"]
+    assert [(row["line"], row["snippet"]) for row in rows] == [
+        (n + 1, "\n".join(lines[max(0, n - 3) : n + 4]))
+        for n, line in enumerate(lines)
+        if "needle" in line
+    ]
+
+
 def test_a_cut_answer_says_so_and_a_full_one_does_not(root):
     narrow = settings(
         EXTENDS, '[orchestrator.local]\nmatch_limit = 3\nskip_dirs = [".git", "build"]'

@@ -8,45 +8,37 @@ import os
 import signal
 
 from atenea.providers.contract import Ran
-from atenea_supervision.child import Drain, Stopping
+from atenea_supervision.child import Stopping
 from atenea_supervision.node import Node
 from atenea_supervision.spawner import Command, Spawner, Unfit
 from atenea_wire.failure import unavailable
 
 _OUTPUT_MAX_BYTES = 32 << 20
+_PAGE_BYTES = 64 << 10  # At most. A write that would pass the limit may stop this far short.
 _STDERR_KEPT_BYTES = 4096
-_PIPE_BYTES = 1 << 20
 
 
 async def run(spawner: Spawner, command: Command, stdin: bytes, shown_on: Node) -> Ran:
-    """Its whole tree has ended when this returns, or is cancelled."""
-    out, err = bytearray(), bytearray()
+    """Its whole tree has ended when this returns, or is cancelled.
 
-    def keep_output(data: bytes) -> None:
-        if len(out) <= _OUTPUT_MAX_BYTES:
-            out.extend(data)
-        else:
-            child.signal(signal.SIGKILL)
+    Its stdout is a file in memory that cannot grow: a pipe would wake the loop at each write.
+    """
+    err = bytearray()
 
     def keep_errors(data: bytes) -> None:
         err.extend(data)
         del err[:-_STDERR_KEPT_BYTES]
 
-    with contextlib.ExitStack() as kept:
+    with contextlib.ExitStack() as files:
         try:
-            with contextlib.ExitStack() as lent:
-                source = lent.enter_context(open(os.memfd_create("stdin"), "r+b"))
-                source.write(stdin)
-                source.seek(0)
-                reader, writer = os.pipe()
-                lent.callback(os.close, writer)
-                kept.callback(Drain(reader, keep_output).close)
-                with contextlib.suppress(PermissionError):  # The user's quota of pipe memory
-                    fcntl.fcntl(reader, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-                stopping = Stopping(signal.SIGKILL, 0)
-                child = spawner.spawn(
-                    command, keep_errors, stopping, stdin=source.fileno(), stdout=writer
-                )
+            files.callback(os.close, source := os.memfd_create("stdin"))
+            os.pwrite(source, stdin, 0)
+            sealable = os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING
+            files.callback(os.close, sink := os.memfd_create("stdout", sealable))
+            os.ftruncate(sink, _OUTPUT_MAX_BYTES + _PAGE_BYTES)
+            fcntl.fcntl(sink, fcntl.F_ADD_SEALS, fcntl.F_SEAL_GROW)
+            stopping = Stopping(signal.SIGKILL, 0)
+            child = spawner.spawn(command, keep_errors, stopping, stdin=source, stdout=sink)
         except (Unfit, OSError) as error:
             raise unavailable(str(error)) from None
         shown_on.child = child
@@ -56,5 +48,6 @@ async def run(spawner: Spawner, command: Command, stdin: bytes, shown_on: Node) 
             if shown_on.child is child:
                 shown_on.child = None
             await child.end_regardless()
-    code = None if len(out) > _OUTPUT_MAX_BYTES else child.exit_code
-    return Ran(code, bytes(out), err.decode(errors="replace").strip())
+        out = os.pread(sink, os.lseek(sink, 0, os.SEEK_CUR), 0)
+    code = None if len(out) >= _OUTPUT_MAX_BYTES else child.exit_code
+    return Ran(code, out, err.decode(errors="replace").strip())

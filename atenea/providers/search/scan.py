@@ -9,6 +9,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import hashlib
+import itertools
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -67,18 +68,17 @@ def search(job: Job, query: Query) -> int:
         try:
             if not path.endswith(suffixes) or not _wanted(job, path):
                 continue
-            if is_sensitive(os.fsdecode(path), query.sensitive):
-                continue
             text, nul_at = _text(path)
         except OSError:
             tree.unreadable = True
             continue
-        lines, found = _lines(text, pattern, query.context_lines, left)
-        if found:
+        lines = list(itertools.islice(_matches(text, pattern), left))
+        if lines and not is_sensitive(os.fsdecode(path), query.sensitive):
+            left -= len(lines)
             if nul_at:
                 lines.append(b'./%s: (found "\\0" byte around offset %d)\n' % (path, nul_at))
             sys.stdout.buffer.write(b"./%s\0%s\n" % (path, b"".join(lines)))
-            if (left := left - found) <= 0:
+            if not left:
                 break
     return 2 if tree.unreadable else 0
 
@@ -105,33 +105,17 @@ def _text(path: bytes) -> tuple[bytes, int]:
     return data[: data.rfind(b"\n", 0, nul_at - nul_at % SNIFF_BYTES) + 1], nul_at
 
 
-def _lines(text: bytes, pattern: Pattern, reach: int, most: int) -> tuple[list[bytes], int]:
-    """The lines to print, and how many of them match."""
-    starts: dict[int, int] = {}  # By line number
-    columns: dict[int, int] = {}
+def _matches(text: bytes, pattern: Pattern) -> Iterator[bytes]:
     number, counted, position = 1, 0, 0
-    while position < len(text) and len(columns) < most:
+    while position < len(text):
         at = pattern.find(text, position)
         if at < 0 or (at == len(text) and text.endswith(b"\n")):
-            break
+            return
         start = text.rfind(b"\n", 0, at) + 1
         number += text.count(b"\n", counted, start)
         counted, position = start, text.find(b"\n", at) + 1 or len(text)
-        starts[number], columns[number] = start, at - start + 1
-        before = after = start
-        for step in range(1, reach + 1):
-            if before:
-                before = starts[number - step] = text.rfind(b"\n", 0, before - 1) + 1
-            if (after := text.find(b"\n", after) + 1 or len(text)) < len(text):
-                starts[number + step] = after
-    lines = []
-    for number, start in sorted(starts.items()):
-        shown = text[start : start + LINE_MAX_BYTES + 2].partition(b"\n")[0]
-        if number in columns:
-            lines.append(b"%d:%d:%d:%s\n" % (number, columns[number], start, shown))
-        else:
-            lines.append(b"%d-%d-%s\n" % (number, start, shown))
-    return lines, len(columns)
+        shown = text[start : min(position, start + LINE_MAX_BYTES + 2)].removesuffix(b"\n")
+        yield b"%d:%d:%d:%s\n" % (number, at - start + 1, start, shown)
 
 
 def fingerprint() -> int:
