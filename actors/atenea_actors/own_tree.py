@@ -20,8 +20,6 @@ def end_with(owner_pid: int, context: Context) -> None:
 async def _follow(owner_pid: int, context: Context) -> None:
     with contextlib.suppress(ProcessLookupError):
         await readable(os.pidfd_open(owner_pid))
-    # A detached run goes on, and whoever reads the command's stderr must not wait for it.
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-    if runs := context.find("workflows"):
+    if runs := context.find("workflows"):  # A detached run goes on to its end.
         await runs.until(lambda: not runs.children)
     actor.ask_to_stop(context.root)

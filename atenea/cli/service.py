@@ -82,7 +82,7 @@ def fork_keeper(body: Callable[[Callable[[], object]], int]) -> int:
     os._exit(report_errors(body, lambda: os.close(writer)))
 
 
-def start_own_tree(config: str | None) -> tuple[int, str]:
+def start_own_tree(config: str | None, stderr: int) -> tuple[int, str]:
     """A tree for this command alone. Returns its keeper's pid, and where it listens."""
     owner_pid = os.getpid()
     trees = paths.private_dir("run", "commands")
@@ -95,6 +95,7 @@ def start_own_tree(config: str | None) -> tuple[int, str]:
         null = os.open(os.devnull, os.O_RDWR)
         os.dup2(null, 0)
         os.dup2(null, 1)
+        os.dup2(stderr, 2)
         try:
             return serve(config, directory, owner_pid=owner_pid, on_locked=on_locked)
         finally:

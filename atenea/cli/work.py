@@ -92,11 +92,15 @@ def _own_tree(config: str | None, detach: bool) -> Iterator[str]:
     from atenea.cli import service
 
     zmq.Context.instance().term()  # Its threads would not survive the fork.
-    pid, directory = service.start_own_tree(config)
+    # Not our own stderr: whoever reads that would wait for a detached tree to close it.
+    stderr = os.memfd_create("stderr")
+    pid, directory = service.start_own_tree(config, stderr)
     try:
         yield directory
-    except NotRunning:  # It has said why on stderr.
-        os._exit(max(1, os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])))
+    except NotRunning:
+        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        os.write(2, os.pread(stderr, 1 << 16, 0))
+        os._exit(max(1, code))
     except BaseException:
         detach = False
         raise

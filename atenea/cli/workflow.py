@@ -34,7 +34,7 @@ def plan(file: str) -> dict[str, Any]:
     return {"name": os.fsencode(file).decode(errors="replace"), "text": read_plan_text(file)}
 
 
-def act(config: str | None, op: str, name: str, **fields: Any) -> int:
+def act(config: str | None, op: str, name: str, /, **fields: Any) -> int:
     """A run that is live takes requests in the tree that runs it."""
     from atenea.store import runs, traces_db
 

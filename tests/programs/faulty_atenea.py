@@ -1,6 +1,8 @@
 """Atenea with one fault planted: faulty_atenea.py FAULT python -m atenea ARGS..."""
 
 import itertools
+import os
+import signal
 import sys
 import time
 
@@ -24,6 +26,23 @@ def crash():
             node.tell("poison")
 
     tree.HANDLERS[Signal] = poison
+
+
+def kill():
+    """The core is killed just before or after one write of a run's record: KILL="after 3"."""
+    from atenea_actors.workflows.recorder import Recorder
+
+    real, writes = Recorder.write, itertools.count(1)
+
+    async def write(self, work, **options):
+        number = next(writes)
+        if os.environ["KILL"] == f"before {number}":
+            os.kill(os.getpid(), signal.SIGKILL)
+        await real(self, work, **options)
+        if os.environ["KILL"] == f"after {number}":
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    Recorder.write = write
 
 
 def version():

@@ -115,6 +115,8 @@ class StepActor(Actor[S]):
         self.task(self._begin_work())
 
     def on_receive(self, message: object) -> None:
+        if message is not _TIME_IS_UP:
+            raise TypeError(f"unexpected message {message!r}")
         limit = format_duration(self.node.step.timeout_s or 0)
         self.fall_short(Kind.TIMEOUT, f"it did not end within its limit of {limit}")
 

@@ -1,0 +1,146 @@
+"""Scheduling, without processes."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from atenea.settings.agents import SHIPPED
+from atenea.workflow.board import Board, Ending
+from atenea.workflow.graph import Graph, Step
+from atenea.workflow.lanes import Lanes
+from atenea.workflow.record import Status
+
+CEILINGS = {"a": 1, "b": 3, "c": 0}
+
+
+def graph_of(*steps):
+    return Graph(task="t", root="/", workdir="/", steps=steps, agents=SHIPPED)
+
+
+def make(id, lane="c", **keys):
+    return Step(id=id, lane=lane, effects=("read",), cwd="/", **keys)
+
+
+def random_graph(rng):
+    steps = []
+    for number in range(rng.randint(1, 25)):
+        earlier = [step.id for step in steps]
+        agents = [step.id for step in steps if step.agent]
+        needs, after = (
+            tuple(rng.sample(earlier, min(len(earlier), rng.choice((0, 0, 1, 2))))) for _ in "na"
+        )
+        keys = rng.choice([{"retries": rng.choice((0, 2))}, {"agent": "filereader"}, {}])
+        if not keys and agents:
+            keys = {
+                "agent": "reviewer",
+                "subject": rng.choice(agents),
+                "on": rng.choice(("ok", "answered")),
+            }
+        steps.append(make(f"s{number}", rng.choice("abc"), needs=needs, after=after, **keys))
+    rng.shuffle(steps)
+    return graph_of(*steps)
+
+
+def ancestors(board, step):
+    found = set(step.waits_for)
+    for name in step.waits_for:
+        found |= ancestors(board, board.step(name))
+    return found
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_order_holds_no_lane_is_exceeded_and_every_step_ends_once(seed):
+    rng = random.Random(seed)
+    for _ in range(15):
+        lanes = Lanes(CEILINGS)
+        boards = [Board(random_graph(rng), {}, 0) for _ in range(3)]
+        waiters = [lambda: None for _ in boards]
+        running, stored = [], [{} for _ in boards]
+        while True:
+            taken = len(running)
+            for index, board in enumerate(boards):
+                for lane in CEILINGS:
+                    while (step := board.next_in(lane, 0)) and lanes.take(lane, waiters[index]):
+                        beside = [other for i, other in running if i == index]
+                        before = ancestors(board, step)
+                        assert all(board.status(n) not in ("pending", "running") for n in before)
+                        assert all(board.status(name) == "ok" for name in step.needs)
+                        assert not any(step.id in ancestors(board, other) for other in beside)
+                        board.start(step, 0, f"{step.id}-{rng.random()}")
+                        running.append((index, step))
+                    if not step:
+                        lanes.leave(lane, waiters[index])
+            load = Counter(step.lane for _, step in running)
+            assert load["a"] <= 1
+            assert load["b"] <= 3
+            if not running:
+                break
+            if len(running) == taken:
+                index, step = running.pop(rng.randrange(len(running)))
+                lanes.release(step.lane)
+                status = rng.choices([Status.OK, Status.FAILED, Status.INCOMPLETE], (7, 2, 1))[0]
+                boards[index].end(step, Ending(status), 0)
+        for board, records in zip(boards, stored, strict=True):
+            assert not {"pending", "running"} & board.tally().keys()
+            records.update((change.id, change) for change in board.changes)
+            reread = Board(board.graph, records, 0)
+            assert (reread.tally(), reread.blocked.keys()) == (board.tally(), board.blocked.keys())
+            for step in board.graph.steps:
+                done = board.record(step.id)
+                if step.subject is None:
+                    assert done.attempt <= 1 + done.retries_used + done.corrected
+                    assert done.retries_used <= step.retries
+
+
+def drain(board, lane="c"):
+    ids = []
+    while step := board.next_in(lane, 0):
+        board.start(step, 0, f"{step.id}-trace")
+        ids.append(step.id)
+    return ids
+
+
+def end(board, id, status=Status.OK):
+    return board.end(board.step(id), Ending(status), 0)
+
+
+def test_ready_steps_start_in_declaration_order():
+    board = Board(graph_of(make("z", needs=("m",)), make("m"), make("a"), make("b")), {}, 0)
+    board.start(board.next_in("c", 0), 0)
+    end(board, "m")
+    assert drain(board) == ["z", "a", "b"]
+
+
+def test_a_correction_waits_for_what_runs_on_the_refused_answer_and_renews_other_reviews():
+    reviews = [make(id, agent="reviewer", subject="work") for id in ("kind", "strict")]
+    user = make("user", needs=("work",))
+    board = Board(graph_of(make("work", agent="filereader"), *reviews, user), {}, 0)
+    drain(board)
+    end(board, "work")
+    assert drain(board) == ["kind", "strict", "user"]
+    end(board, "kind")
+    assert end(board, "strict", Status.FAILED) is Status.PENDING
+    assert drain(board) == []
+    end(board, "user")
+    assert drain(board) == ["work"]
+    assert board.record("work").rejected == ("work-trace", "strict-trace")
+    end(board, "work")
+    assert drain(board) == ["kind", "strict"]
+    assert end(board, "strict", Status.FAILED) is Status.FAILED
+
+
+def test_runs_take_turns_at_a_full_lane_and_a_smaller_lane_drains():
+    lanes, called = Lanes({"run": 2}), []
+    long, short = (lambda: called.append("long")), (lambda: called.append("short"))
+    assert [lanes.take("run", long) for _ in range(3)] == [True, True, False]
+    assert not lanes.take("run", short)
+    lanes.release("run")
+    assert [lanes.take("run", long) for _ in range(2)] == [True, False]
+    lanes.release("run")
+    assert called == ["long", "short"]
+    assert not lanes.take("run", long)
+    assert lanes.take("run", short)
+    lanes.resize({"run": 1})
+    lanes.release("run")
+    assert not lanes.take("run", long)

@@ -1,0 +1,207 @@
+"""A kill never loses a finished step, and never repeats a writing one unasked."""
+
+import contextlib
+import itertools
+import os
+import signal
+import sqlite3
+import sys
+import time
+
+import pytest
+
+from atenea.store import runs
+from harness import PROGRAMS, Atenea, alive, eventually
+from planning import READS, held, plan, release, started, statuses, step, trace
+
+FAULTY = [sys.executable, PROGRAMS / "faulty_atenea.py"]
+
+
+def three_steps(atenea):
+    return plan(
+        atenea,
+        step("done"),
+        held("reads", needs=["done"], effects=READS),
+        held("writes", needs=["done"]),
+        step("last", needs=["reads", "writes"]),
+    )
+
+
+@pytest.mark.parametrize("victim", ["core", "keeper", "both", "command", "own tree"])
+def test_after_a_kill_one_of_two_resumes_wins_and_the_old_steps_are_dead_first(atenea, victim):
+    if victim != "own tree":
+        atenea.start('[core]\nshutdown_grace = "100ms"')
+        core = atenea.status()["pid"]
+    running = atenea.spawn("workflow", "run", three_steps(atenea))
+    old = [started(atenea, "reads"), started(atenea, "writes")]
+    if victim == "both":
+        atenea.service.send_signal(signal.SIGSTOP)
+    if victim in ("core", "both"):
+        os.kill(core, signal.SIGKILL)
+    if victim in ("keeper", "both"):
+        atenea.service.kill()
+        atenea.service.wait()
+    if victim in ("command", "own tree"):
+        running.kill()
+    assert running.wait(30) != 0
+
+    racers = [atenea.spawn("workflow", "resume", "last") for _ in range(2)]
+    started(atenea, "reads", 2)
+    assert not any(map(alive, old))
+    loser = eventually(lambda: next((r for r in racers if r.poll() is not None), None))
+    assert loser.returncode == 4
+    assert "is running under pid" in loser.stderr.read()
+    release(atenea, "reads", "writes")
+    assert sorted(racer.wait(30) for racer in racers) == [4, 6]
+    run = atenea.json("workflow", "show", "last")
+    assert (run["state"], list(statuses(run).values())) == (
+        "unjudged",
+        ["ok", "ok", "interrupted", "blocked"],
+    )
+    assert run["next"] == [f"atenea workflow resume {run['id']} --redo writes"]
+
+    assert (
+        "not interrupted" in atenea("workflow", "resume", "last", "--redo", "done", code=2).stderr
+    )
+    atenea("workflow", "resume", "last", "--redo", "writes")
+    assert sorted(trace(atenea)) == ["done", "last", "reads", "reads", "writes", "writes"]
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_kill_at_every_write_loses_and_repeats_nothing(tmp_path, moment):
+    for write in itertools.count(1):
+        (home := tmp_path / str(write)).mkdir()
+        atenea = Atenea(home)
+        try:
+            path = plan(
+                atenea, step("a"), step("b", needs=["a"], effects=READS), step("c", needs=["b"])
+            )
+            fault = {"KILL": f"{moment} {write}"}
+            if (
+                atenea.spawn("workflow", "run", path, before=[*FAULTY, "kill"], env=fault).wait(30)
+                == 0
+            ):
+                break
+            found = atenea.json("workflow", "list")
+            if not found or found[0]["state"] == "unlaunched":
+                assert trace(atenea) == []
+                continue
+            before, ran = statuses(found[0]), trace(atenea)
+            assert all(name in ran for name in before if before[name] == "ok")
+            atenea("workflow", "resume", "last", code=None)
+            again = trace(atenea)[len(ran) :]
+            assert not any(before[name] == "ok" or (name != "b" and name in ran) for name in again)
+            if "interrupted" in (before["a"], before["c"]):
+                atenea("workflow", "resume", "last", "--redo", "*")
+            assert atenea.json("workflow", "show", "last")["tally"] == {"ok": 3}
+        finally:
+            atenea.clean_up()
+    assert write > 6
+
+
+def test_a_shutdown_lets_steps_finish_within_its_grace_and_starts_no_other(atenea):
+    atenea.start('[core]\nshutdown_grace = "1s"')
+    running = atenea.spawn(
+        "workflow", "run", plan(atenea, held("a"), held("b"), step("c", needs=["a"]))
+    )
+    started(atenea, "a"), started(atenea, "b")
+    atenea.service.terminate()
+    atenea.wait("workflows", "stopping")
+    release(atenea, "a")
+    assert (running.wait(30), atenea.service.wait(30)) == (4, 0)
+    assert statuses(atenea.json("workflow", "show", "last")) == {
+        "a": "ok",
+        "b": "interrupted",
+        "c": "pending",
+    }
+
+
+def test_a_crash_of_a_steps_actor_interrupts_that_step_alone(atenea):
+    atenea.start(before=[*FAULTY, "crash"])
+    running = atenea.spawn("workflow", "run", plan(atenea, held("a"), held("b")), "--json")
+    first, second = started(atenea, "a"), started(atenea, "b")
+    atenea("signal", "HUP", "a")
+    eventually(lambda: not alive(first))
+    assert alive(second)
+    release(atenea, "b")
+    assert running.wait(30) == 6
+    assert statuses(atenea.json("workflow", "show", "last")) == {"a": "interrupted", "b": "ok"}
+    assert "actor.crash" in atenea("incidents").stdout
+
+
+def test_a_crash_of_a_runs_actor_ends_its_steps_and_frees_its_slots(atenea):
+    atenea.start("[workflow.lanes]\nrun = 1", before=[*FAULTY, "crash"])
+    id = atenea(
+        "workflow", "run", plan(atenea, held("a", effects=READS)), "--detach"
+    ).stdout.strip()
+    pid = started(atenea, "a")
+    atenea("signal", "HUP", id)
+    atenea.until(lambda status: not atenea.node("workflows", status)["children"])
+    assert not alive(pid)
+    assert atenea.json("workflow", "show", id)["state"] == "orphaned"
+    release(atenea, "a")
+    atenea("workflow", "resume", id)
+
+
+def orphan(atenea):
+    """A run that was killed in its second step, with a writing one yet to start."""
+    path = plan(atenea, step("a"), held("b", needs=["a"], effects=READS), step("c", needs=["b"]))
+    running = atenea.spawn("workflow", "run", path)
+    started(atenea, "b")
+    os.kill(atenea.json("workflow", "show", "last")["writer_pid"], signal.SIGKILL)
+    running.wait(30)
+    release(atenea, "b")
+
+
+@pytest.mark.parametrize("cause", ["machine restarted", "restored from a backup"])
+def test_when_the_end_of_the_record_may_be_lost_no_writing_step_runs_unasked(atenea, cause):
+    orphan(atenea)
+    if "backup" in cause:
+        runs.mark_restored(str(atenea.state))
+    else:
+        with (
+            open("/proc/sys/kernel/random/boot_id") as boot,
+            contextlib.closing(sqlite3.connect(atenea.state / "traces.db")) as db,
+            db,
+        ):
+            db.execute(
+                "UPDATE runs SET json = CAST(replace(json, ?, 'earlier') AS BLOB)",
+                [boot.read().strip()],
+            )
+    run = atenea.json("workflow", "resume", "last", code=6)
+    assert statuses(run) == {"a": "ok", "b": "ok", "c": "interrupted"}
+    assert cause in run["steps"][2]["reason"]
+    assert "c" not in trace(atenea)
+
+
+def test_retention_takes_a_finished_run_with_its_logs_and_spares_one_to_resume(atenea, monkeypatch):
+    finished = atenea.json("workflow", "run", plan(atenea, step("x", "echo hello")))["id"]
+    orphan(atenea)
+    monkeypatch.setenv("XDG_STATE_HOME", str(atenea.state.parent))
+    assert runs.prune(time.time() - 60) == 0
+    assert (atenea.state / "logs/workflows" / finished).exists()
+    assert runs.prune(time.time()) == 1
+    assert not (atenea.state / "logs/workflows" / finished).exists()
+    assert [run["state"] for run in atenea.json("workflow", "list")] == ["orphaned"]
+
+
+def test_a_locked_record_delays_the_run_but_not_the_service(atenea):
+    atenea.start()
+    running = atenea.spawn("workflow", "run", plan(atenea, held("a"), step("b", needs=["a"])))
+    started(atenea, "a")
+    with contextlib.closing(sqlite3.connect(atenea.state / "traces.db")) as db:
+        db.execute("BEGIN IMMEDIATE")
+        release(atenea, "a")
+        atenea.until(lambda status: not atenea.node("a", status))
+        assert trace(atenea) == ["a"]
+    assert running.wait(30) == 0
+
+
+def test_a_record_of_a_newer_format_is_refused_by_name(atenea):
+    path = plan(atenea, step("a"))
+    atenea("workflow", "run", path)
+    with contextlib.closing(sqlite3.connect(atenea.state / "traces.db")) as db:
+        db.execute("PRAGMA user_version = 2")
+    for words in (["workflow", "list"], ["workflow", "run", path]):
+        assert "traces.db has format 2" in atenea(*words, code=4).stderr
+    assert (atenea.state / "traces.db").stat().st_mode & 0o777 == 0o600
