@@ -27,14 +27,15 @@ Handler = Callable[[Context, Call, Any], Awaitable[int | None]]
 class EndpointNode(Node, Guarded):
     def __init__(self, context: Context, handlers: Mapping[type[Request], Handler]) -> None:
         super().__init__("zeromq", partial(Endpoint, context, handlers), kind="endpoint")
+        self.serving = 0
 
     def refusal(self, verb: str) -> str:
         return f"{self.path} carries this request; it ends only with `atenea shutdown`"
 
 
-class Endpoint(Actor[Node]):
+class Endpoint(Actor[EndpointNode]):
     def __init__(
-        self, context: Context, handlers: Mapping[type[Request], Handler], node: Node
+        self, context: Context, handlers: Mapping[type[Request], Handler], node: EndpointNode
     ) -> None:
         super().__init__(node)
         self._context = context
@@ -63,6 +64,7 @@ class Endpoint(Actor[Node]):
         return ours is not None and os.path.realpath(config) == os.path.realpath(ours)
 
     async def _serve(self, call: Call, request: Request) -> None:
+        self.node.serving += 1
         try:
             call.end(await self._handlers[type(request)](self._context, call, request) or 0)
         except Failure as failure:
@@ -73,6 +75,9 @@ class Endpoint(Actor[Node]):
             call.fail(
                 Failure(Kind.UNSPECIFIED, f"internal error: {error!r}; see `atenea incidents`")
             )
+        finally:
+            self.node.serving -= 1
+            self.node.notify()
 
 
 async def confirmed(call: Call, question: str) -> bool:

@@ -7,6 +7,7 @@ import contextlib
 import os
 
 from atenea_actors.context import Context
+from atenea_actors.control import EndpointNode
 from atenea_supervision import actor
 from atenea_supervision.child import readable
 
@@ -22,4 +23,6 @@ async def _follow(owner_pid: int, context: Context) -> None:
         await readable(os.pidfd_open(owner_pid))
     if runs := context.find("workflows"):  # A detached run goes on to its end.
         await runs.until(lambda: not runs.children)
+    if isinstance(endpoint := context.find("control/zeromq"), EndpointNode):
+        await endpoint.until(lambda: not endpoint.serving)  # Such as the request that cancelled it
     actor.ask_to_stop(context.root)

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import asyncio
-from typing import Any
 
 from atenea.settings.load import Settings
-from atenea_actors.context import Context, SettingsChanged
+from atenea_actors.context import Context
+from atenea_actors.following import DeclaredGroup, Following
 from atenea_actors.managed import BlockChanged, ManagedNode
 from atenea_supervision.lifecycle import Order
-from atenea_supervision.supervisor import Group, Supervisor
 from atenea_wire.failure import not_found
 
 
-class Processes(Group):
+class Processes(DeclaredGroup):
     def __init__(self, context: Context) -> None:
-        super().__init__("processes", escalate=False, actor=ProcessesSupervisor)
-        self.context = context
-        self.in_force: Settings = context.settings
+        super().__init__("processes", context, ProcessesSupervisor)
         self.nodes: dict[str, ManagedNode] = {}
         self._promised_ports: set[int] = set()
-        context.followers.append(self)
         if context.resident:
             for node in self.create(list(context.settings.processes)):
                 self.attach(node)
@@ -51,44 +47,24 @@ class Processes(Group):
         node.requires = tuple(self.nodes[name] for name in node.block.needs)
 
 
-class ProcessesSupervisor(Supervisor[Processes]):
-    def __init__(self, node: Processes) -> None:
-        super().__init__(node)
-        self._following = asyncio.Lock()
-
-    def on_start(self) -> None:
-        super().on_start()
-        self.post(SettingsChanged())  # One may have been lost with an earlier actor.
-
-    def on_receive(self, message: object) -> Any:
-        if isinstance(message, SettingsChanged):
-            self.task(self._follow())
-        else:
-            super().on_receive(message)
-
-    async def _follow(self) -> None:
+class ProcessesSupervisor(Following[Processes]):
+    async def follow(self, settings: Settings) -> None:
         group = self.node
-        async with self._following:
-            settings = group.context.settings
-            if settings is group.in_force or self.closing:
-                return
-            removed = [group.nodes.pop(n) for n in list(group.nodes) if n not in settings.processes]
-            kept = list(group.nodes.values())
-            group.create(list(settings.processes))
-            for node in kept:
-                before, block = node.block, settings.processes[node.name]
-                node.configure(block)
-                group.link(node)
-                if block != before:
-                    node.tell(BlockChanged(relaunch=not block.launches_like(before)))
-            # The old go first: a block that was renamed may need the port of its former self.
-            await asyncio.gather(*map(group.remove, removed))
-            for node in removed:
-                group.context.handover.keep_order(node.path, Order.NONE)
-            for name in settings.processes:
-                if name not in group.children:
-                    group.attach(group.nodes[name])
-                    self.start_child(group.nodes[name])
-            group.children = {name: group.children[name] for name in settings.processes}
-            group.in_force = settings
-            group.notify()
+        removed = [group.nodes.pop(n) for n in list(group.nodes) if n not in settings.processes]
+        kept = list(group.nodes.values())
+        group.create(list(settings.processes))
+        for node in kept:
+            before, block = node.block, settings.processes[node.name]
+            node.configure(block)
+            group.link(node)
+            if block != before:
+                node.tell(BlockChanged(relaunch=not block.launches_like(before)))
+        # The old go first: a block that was renamed may need the port of its former self.
+        await asyncio.gather(*map(group.remove, removed))
+        for node in removed:
+            group.context.handover.keep_order(node.path, Order.NONE)
+        for name in settings.processes:
+            if name not in group.children:
+                group.attach(group.nodes[name])
+                self.start_child(group.nodes[name])
+        group.children = {name: group.children[name] for name in settings.processes}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import os
 import signal
 import sys
@@ -24,11 +25,14 @@ _SHORTCUTS = {
     "workflow run": "workflow",
     "workflow show": "workflow",
 }
-_OWN_SHORTCUTS = {"ask": "asking", "select": "asking"}  # Their modules read the words themselves.
+# The modules of these read the words themselves.
+_OWN_SHORTCUTS = dict.fromkeys(("ask", "select", "metrics"), "asking")
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # None, if it was closed
+        sys.stdout.reconfigure(errors="backslashreplace")
     code = report_errors(_dispatch, sys.argv[1:])
     with contextlib.suppress(OSError):
         sys.stdout.flush()

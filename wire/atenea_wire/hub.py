@@ -26,6 +26,9 @@ _BATCH_MAX = 256
 _LINGER_MS = 250
 _MORE = int(zmq.SNDMORE | zmq.NOBLOCK)
 _LAST = int(zmq.NOBLOCK)
+_EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
+# pyzmq's own methods, without the Python layer that would double their cost
+_send, _get = zmq.backend.Socket.send, zmq.backend.Socket.get
 
 
 def check_socket_path(directory: str) -> str:
@@ -165,9 +168,9 @@ class Hub:
 
     def _transmit(self, identity: bytes, kind: bytes, payload: bytes) -> None:
         self._pump_soon()  # The descriptor is edge-triggered, and a send can swallow the edge.
-        self._socket.send(identity, _MORE)
-        self._socket.send(kind, _MORE)
-        self._socket.send(payload, _LAST)
+        _send(self._socket, identity, _MORE)
+        _send(self._socket, kind, _MORE)
+        _send(self._socket, payload, _LAST)
 
     def _pump_soon(self) -> None:
         if not self._pump_due:
@@ -175,28 +178,27 @@ class Hub:
             self.loop.call_soon(self._pump)
 
     def _pump(self) -> None:
-        self._pump_due = False
+        self._pump_due, socket = False, self._socket
         for _ in range(_BATCH_MAX):
-            if self._socket.closed:
+            if socket.closed or not _get(socket, _EVENTS) & _READABLE:  # type: ignore[operator]
                 return
-            try:
-                parts = self._socket.recv_multipart(_LAST, copy=False)
-            except zmq.Again:
-                return
-            if len(parts) == 4:
-                self._deliver(*parts)
+            identity, parts = socket.recv(), [socket.recv(copy=False)]
+            while parts[-1].more:
+                parts.append(socket.recv(copy=False))
+            if len(parts) == 3:
+                self._deliver(identity, *parts)
         self._pump_soon()
 
     def _deliver(
-        self, identity: zmq.Frame, version: zmq.Frame, kind: zmq.Frame, payload: zmq.Frame
+        self, identity: bytes, version: zmq.Frame, kind: zmq.Frame, payload: zmq.Frame
     ) -> None:
-        if call := self.calls.get(identity.bytes):
+        if call := self.calls.get(identity):
             if kind.bytes == frames.DATA and call.on_data:
                 call.on_data(payload.bytes)
         elif kind.bytes == frames.REQUEST:
             # libzmq ends this with the peer's pid, as the kernel gives it.
             pid = int(str(payload.get("Peer-Address")).rpartition(":")[2])
-            call = self.calls[identity.bytes] = Call(self, identity.bytes, pid)
+            call = self.calls[identity] = Call(self, identity, pid)
             try:
                 request = self._admit(version.bytes, payload.bytes)
             except Failure as failure:
