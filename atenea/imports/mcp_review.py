@@ -47,6 +47,7 @@ def _apply(block: ServerBlock, answer: Probed) -> None:
     if not answer.reachable:
         reason = "; ".join((answer.reason or "").splitlines())
         block.notes.append(f"the probe failed, so `tools` is unchecked: {reason}")
+        block.commented_out |= block.may_use_oauth and "status 401" in reason
         return
     block.may_use_oauth = block.commented_out = False
     # In `tools`, a star would be taken for a pattern.

@@ -185,6 +185,7 @@ def test_a_probe_lists_tools_and_one_failure_sinks_nothing(atenea):
             "leaky": {"command": "sh", "args": ["-c", "touch ran; echo $KEY >&2; exit 3"]},
             "parked": {"command": "touch", "args": ["parked"], "disabled": True},
             "remote": {"url": remote.url, "headers": {"Authorization": "Bearer ${TOKEN}"}},
+            "login": {"url": remote.url},
         }
         servers["leaky"]["env"] = {"KEY": "made-up-0000"}
         (atenea.home / ".mcp.json").write_text(json.dumps({"mcpServers": servers}))
@@ -194,6 +195,7 @@ def test_a_probe_lists_tools_and_one_failure_sinks_nothing(atenea):
     assert ran.exists()
     assert not (atenea.home / "parked").exists()
     assert "leaky: the probe failed" in done.stderr
+    assert "login: not carried: it has no credentials" in done.stderr
     assert "made-up" not in done.stderr
     assert "t0ken" not in done.stdout + done.stderr
     found = load.parse(load.read(None) + done.stdout, None).servers

@@ -33,40 +33,34 @@ def suite(atenea):
 
 
 def scenarios(suite, side, version):
-    """Those that the suite has for this version, and its extensions."""
+    """Those that the suite has for this version, its extensions included, and that apply."""
     section = suite("list").stdout.partition(f"{side.title()} scenarios")[2].partition("\n\n")[0]
     listed = re.findall(r"- (\S+) \[(.*)\]", section)
-    return [name for name, versions in listed if version in versions or versions == "extension"]
+    names = [name for name, versions in listed if version in versions or versions == "extension"]
+    assert names
+    return [name for name in names if not is_excused(side, name)]
 
 
-def excuse(side, name):
-    matches = (
-        pattern
-        for entry in EXCUSED[side]
-        for pattern in entry.get("scenarios", ())
-        if fnmatchcase(name, pattern)
-    )
-    return next(matches, None)
+def is_excused(side, name):
+    patterns = (pattern for entry in EXCUSED[side] for pattern in entry.get("scenarios", ()))
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def flaws(suite, atenea, side, scenario, version, *words, **options):
-    """What this scenario holds against the gateway."""
-    folder = atenea.home / "results" / scenario
-    words = [side, "--scenario", scenario, "--spec-version", version, "-o", folder, *words]
-    done = suite(*words, code=None, **options)
-    files = list(folder.rglob("checks.json"))
-    checks = [check for file in files for check in json.loads(file.read_text())]
+def flaws(results, scenario):
+    """What this scenario holds against the gateway, by check."""
+    (file,) = results.glob(f"*{scenario}-20??-*/checks.json")
+    checks = json.loads(file.read_text())
     found = {
         f"{scenario}:{check['id']}": check.get("errorMessage") or check["description"]
         for check in checks
         if check["status"] in ("FAILURE", "WARNING")
     }
-    if not found and (done.returncode or "SUCCESS" not in {check["status"] for check in checks}):
-        return {f"{scenario}:run": (done.stdout + done.stderr)[-2000:]}
+    assert found or "SUCCESS" in {check["status"] for check in checks}, f"{scenario} tested nothing"
     return found
 
 
-def judge(side, version, found):
+def judge(side, version, results, names):
+    found = {check: why for name in names for check, why in flaws(results, name).items()}
     excused = {
         check
         for entry in EXCUSED[side]
@@ -91,23 +85,20 @@ def test_the_gateway_as_a_server(atenea, suite, version):
         words = [sys.executable, HERE / "front.py", listener.fileno(), PORT, token]
         command = [*atenea.network.enter, *map(str, words)]
         front = subprocess.Popen(command, env=atenea.env, pass_fds=[listener.fileno()])
-    found = {}
+    results = atenea.home / "results"
     try:
-        for name in scenarios(suite, "server", version):
-            if not excuse("server", name):
-                found |= flaws(suite, atenea, "server", name, version, "--url", url)
+        words = ["--url", url, "--suite", "all", "--spec-version", version, "-o", results]
+        suite("server", *words, code=None)
     finally:
         front.terminate()
         front.wait()
-    judge("server", version, found)
+    judge("server", version, results, scenarios(suite, "server", version))
 
 
 @pytest.mark.parametrize("version", [LEGACY, MODERN])
 def test_the_gateway_as_a_client(atenea, suite, version):
-    words = ["--command", f"python {HERE / 'driver.py'}"]
-    env = {"PYTHONPATH": str(ROOT / "tests")}
-    found = {}
-    for name in scenarios(suite, "client", version):
-        if not excuse("client", name):
-            found |= flaws(suite, atenea, "client", name, version, *words, env=env)
-    judge("client", version, found)
+    results, names = atenea.home / "results", scenarios(suite, "client", version)
+    words = ["--command", f"python {HERE / 'driver.py'}", "--spec-version", version, "-o", results]
+    for name in names:
+        suite("client", "--scenario", name, *words, env={"PYTHONPATH": str(ROOT / "tests")})
+    judge("client", version, results, names)
