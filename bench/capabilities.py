@@ -149,8 +149,7 @@ def footprint(peer: Atenea, args: argparse.Namespace) -> Iterator[Row]:
 
     def start_and_stop(text: str) -> None:
         peer.settings(text)
-        peer.command("run", "--detach")
-        peer.command("shutdown")
+        peer.command("metrics")  # Which builds a tree of its own
 
     texts = {"bare": "", "catalog": 'extends = "builtin"'}
     yield {

@@ -88,7 +88,8 @@ def _arguments(query: Query) -> list[str]:
         words += ["-g", "*.{" + ",".join(suffix[1:] for suffix in query.suffixes) + "}"]
     if query.whole_word:
         text = rf"(?:^|\W)(?:{text})(?:\W|$)"
-    return [*words, "--", text if query.match_case else f"(?i){text}"]
+    # Always in a group, since omp obeys a bare --help even after the --.
+    return [*words, "--", f"(?{'' if query.match_case else 'i'}:{text})"]
 
 
 def _paths(body: str, target: str) -> Iterator[str]:

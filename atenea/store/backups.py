@@ -42,7 +42,7 @@ def names(directory: str) -> list[str]:
     """Newest first. One that is still being made has another kind of name."""
     try:
         found = os.listdir(directory)
-    except (FileNotFoundError, NotADirectoryError):
+    except OSError:  # Taking one will say why.
         return []
     return sorted((name for name in found if taken_at(name) is not None), reverse=True)
 

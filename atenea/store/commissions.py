@@ -77,5 +77,5 @@ def _names(directory: str) -> list[str]:
     """The directory may be the user's own, so only what bears an id is ours."""
     try:
         return [name for name in os.listdir(directory) if _ID.match(name)]
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return []

@@ -155,12 +155,15 @@ def test_a_provider_without_code_is_checked_replaced_cached_and_asked_for_its_in
     tried = step(atenea, *SEARCH, "--prefer", "g")["attempts"]
     assert [each["implementation"] for each in tried] == ["g.t", "ripgrep"]
     assert 'field "matches[0].line" is required' in tried[0]["failure"]
-    for expected in (3, 3):
+    script(atenea, "g", t={"error": "no disk"}, **answers)
+    usage = chat.call("code.search", query="needle", _atenea_prefer="g")["result"]["content"]
+    assert "raw.g.t reported an error" in usage[1]["text"] and '"fallback":true' in usage[2]["text"]
+    for expected in (4, 4):
         assert chat.call("code.context", task="t")["result"]["structuredContent"] == {"symbols": []}
         assert len(calls(atenea, "g")) == expected
     (root / "untracked").touch()
     chat.call("code.context", task="t")
-    assert len(calls(atenea, "g")) == 4
+    assert len(calls(atenea, "g")) == 5
 
 
 def test_a_chat_searches_its_own_repository_and_no_other(atenea):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import random
 
 import pytest
@@ -16,7 +17,7 @@ from atenea.providers import registry
 from atenea.providers.contract import Answer
 from atenea.store import commissions
 from atenea_wire.failure import Failure, Kind, invalid, unavailable
-from capability_harness import EXTENDS, HIT, provider, repository, settings
+from capability_harness import EXTENDS, HIT, measurement, provider, repository, settings
 from harness import block
 
 SYMBOLS = {"symbols": [{"name": "n", "kind": "k", "path": "src/a.py", "line": 1}]}
@@ -162,6 +163,20 @@ def test_a_failed_provider_is_replaced_within_the_call_if_that_is_safe(
     step = bench.ask(prefer="p")
     assert [attempt.implementation for attempt in step.attempts] == tried
     assert (step.verdict == "ok", bench.attempts()) == (len(tried) == 2, len(tried))
+
+
+def test_a_down_mark_binds_other_owners_without_a_base_until_a_success_clears_it(bench):
+    bench.declare("[metrics]\nenabled = false", provider("p", {"t": "code.search"}))
+    bench.answer = lambda q: (
+        Answer(result={"matches": []}) if q.implementation.tool else unavailable("gone")
+    )
+    bench.ask(prefer="ripgrep")
+    other = Memory()
+    assert other.marks.read().down["ripgrep"][str(bench.home / "a")].reason == "gone"
+    assert [each.implementation for each in bench.ask(prefer="ripgrep").attempts] == ["p.t"]
+    other.record(bench.settings, measurement(repository=str(bench.home / "a")))
+    assert bench.ask(prefer="ripgrep").attempts[0].implementation == "ripgrep"
+    assert os.listdir(bench.home / "atenea").count("metrics.duckdb.spool") == 0
 
 
 def test_a_tools_own_effects_need_a_grant_and_a_revocation_applies_at_the_next_dispatch(bench):

@@ -13,7 +13,6 @@ from atenea.catalog.model import Implementation
 from atenea.commission.attempt import Withdrawn
 from atenea.providers.contract import Answer, Provider, Question, Ran
 from atenea.providers.search import job
-from atenea.settings.values import format_duration
 from atenea_actors.capabilities import children
 from atenea_actors.capabilities.runners import RunnerNode, Runners, Use
 from atenea_actors.gateway.backends import backend
@@ -35,9 +34,9 @@ class Calls:
     def unreachable(self, implementation: Implementation) -> str | None:
         name = self._group.context.settings.served_by.get(implementation.id, "")
         node = self._group.children.get(name)
-        if node is None:
+        if not isinstance(node, RunnerNode):
             return "its runner is no longer attached"
-        if node.state in (Phase.STOPPED, Phase.DOWN) and self._group.state is not Phase.STOPPED:
+        if node.halted or node.state is Phase.DOWN:
             return f"its runner is {node.state.value}; `atenea start {node.path}` starts it"
         return None
 
@@ -70,18 +69,14 @@ class Calls:
         if not await node.until(lambda: node.state is Phase.READY, _RESTART_PATIENCE_S):
             raise gone
         try:
-            call: asyncio.Task[T | Failure] = await node.ask(Use(work))
+            call: asyncio.Task[T | Failure] = await node.ask(Use(work, timeout_s))
         except pykka.ActorDeadError:
             raise gone from None
         try:
-            await asyncio.wait([call], timeout=timeout_s)
+            await asyncio.wait([call])
         finally:
-            if late := not call.done():
-                call.cancel()
+            if call.cancel():  # Its caller has been cancelled.
                 await asyncio.wait([call])
-        if late:
-            waited = format_duration(timeout_s)
-            raise Failure(Kind.TIMEOUT, f"runner {runner} did not answer within {waited}")
         if call.cancelled():
             raise gone
         if error := call.exception():

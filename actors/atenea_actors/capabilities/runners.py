@@ -12,15 +12,16 @@ from msgspec import Struct
 
 from atenea.commission.memory import Memory
 from atenea.providers.registry import built
+from atenea.settings.values import format_duration
 from atenea_actors.context import Context, SettingsChanged
 from atenea_actors.traits import Described
 from atenea_supervision.actor import Actor
 from atenea_supervision.lifecycle import RUNNING, Phase
 from atenea_supervision.node import Node
 from atenea_supervision.process import Replace
-from atenea_supervision.supervisor import Group, ReplaceChild, StartChild, Supervisor
+from atenea_supervision.supervisor import Group, ReplaceChild, StartChild, StopChild, Supervisor
 from atenea_wire import messages
-from atenea_wire.failure import Failure
+from atenea_wire.failure import Failure, Kind
 
 if TYPE_CHECKING:
     from atenea.commission.step import Dispatcher
@@ -31,6 +32,7 @@ class Use(Struct, frozen=True):
     """Answered with a task, whose result is that of `work`, or the `Failure` that it raised."""
 
     work: Callable[[Provider], Coroutine[Any, Any, Any]]
+    timeout_s: float
 
 
 def runners_of(context: Context) -> Runners:
@@ -68,13 +70,19 @@ class _Supervisor(Supervisor[Runners]):
             case SettingsChanged():
                 self.task(self._follow())
                 return
+            case StopChild(RunnerNode() as runner):
+                runner.halted = True
             case StartChild(RunnerNode() as runner) | ReplaceChild(RunnerNode() as runner):
                 self._give_fresh_start(runner, replace=isinstance(message, ReplaceChild))
         super().on_receive(message)
 
+    def start_child(self, child: Node) -> None:
+        if not (isinstance(child, RunnerNode) and child.halted):
+            super().start_child(child)
+
     def _give_fresh_start(self, runner: RunnerNode, *, replace: bool) -> None:
         """An operator has named it."""
-        settings = self.node.context.settings
+        settings, runner.halted = self.node.context.settings, False
         self.node.memory.marks.pardon(runner.implementations)
         listed = (settings.catalog.implementations[name] for name in runner.implementations)
         for server in {each.server_and_tool[0] for each in listed if each.tool}:
@@ -99,6 +107,7 @@ class RunnerNode(Node, Described):
         super().__init__(name, _Runner, kind="runner")
         self.context = context
         self.generation = 0
+        self.halted = False  # By an operator
         self.calls: set[asyncio.Task[Any]] = set()
 
     @property
@@ -110,7 +119,7 @@ class RunnerNode(Node, Described):
         row.note = f"serves {', '.join(self.implementations) or 'nothing'}"
         if self.calls:
             row.note += f", {len(self.calls):,} in flight"
-        if self.state is Phase.STOPPED:
+        if self.halted:
             row.reason, row.hint = "stopped by an operator", f"atenea start {self.path}"
 
 
@@ -136,7 +145,11 @@ class _Runner(Actor[RunnerNode]):
 
     async def _serve(self, use: Use, provider: Provider) -> Any:
         try:
-            return await use.work(provider)
+            async with asyncio.timeout(use.timeout_s):
+                return await use.work(provider)
+        except TimeoutError:
+            waited = format_duration(use.timeout_s)
+            return Failure(Kind.TIMEOUT, f"runner {self.node.name} did not answer within {waited}")
         except Failure as failure:
             return failure
 
