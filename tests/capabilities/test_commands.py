@@ -114,6 +114,10 @@ def test_restart_ends_one_runners_calls_replaces_its_process_and_clears_its_mark
     assert step(atenea, *SEARCH, cwd=root)["result"] == FOUND["result"]
     atenea("stop", "runners/one")
     assert "its runner is stopped" in atenea("select", "code.search", code=4, cwd=root).stderr
+    atenea.settings(EXTENDS)
+    atenea("reload")
+    assert step(atenea, *SEARCH, cwd=root)["implementation"] == "ripgrep"
+    atenea.until(lambda status: len(atenea.node("runners", status)["children"]) == 1)
 
 
 def test_a_search_that_overruns_is_killed_and_one_cut_by_a_kill_is_resumed(atenea):

@@ -12,14 +12,16 @@ from msgspec import Struct
 
 from atenea.commission.memory import Memory
 from atenea.providers.registry import built
+from atenea.settings.load import Settings
 from atenea.settings.values import format_duration
-from atenea_actors.context import Context, SettingsChanged
+from atenea_actors.context import Context
+from atenea_actors.following import DeclaredGroup, Following
 from atenea_actors.traits import Described
 from atenea_supervision.actor import Actor
 from atenea_supervision.lifecycle import RUNNING, Phase
 from atenea_supervision.node import Node
 from atenea_supervision.process import Replace
-from atenea_supervision.supervisor import Group, ReplaceChild, StartChild, StopChild, Supervisor
+from atenea_supervision.supervisor import ReplaceChild, StartChild, StopChild
 from atenea_wire import messages
 from atenea_wire.failure import Failure, Kind
 
@@ -41,13 +43,11 @@ def runners_of(context: Context) -> Runners:
     return group
 
 
-class Runners(Group):
+class Runners(DeclaredGroup):
     def __init__(self, context: Context) -> None:
         # The flusher outlasts it, to store what the last calls measure.
-        super().__init__("runners", escalate=False, actor=_Supervisor, needs=("upkeep",))
-        self.context = context
+        super().__init__("runners", context, _Supervisor, needs=("upkeep",))
         self.memory = Memory()
-        context.followers.append(self)
         for name in context.settings.runners:
             self.attach(RunnerNode(name, context))
 
@@ -59,17 +59,9 @@ class Runners(Group):
         return Dispatcher(Calls(self), self.memory)
 
 
-class _Supervisor(Supervisor[Runners]):
-    def on_start(self) -> None:
-        self._following = asyncio.Lock()
-        super().on_start()
-        self.post(SettingsChanged())  # One may have been lost with an earlier actor.
-
+class _Supervisor(Following[Runners]):
     def on_receive(self, message: object) -> Any:
         match message:
-            case SettingsChanged():
-                self.task(self._follow())
-                return
             case StopChild(RunnerNode() as runner):
                 runner.halted = True
             case StartChild(RunnerNode() as runner) | ReplaceChild(RunnerNode() as runner):
@@ -90,16 +82,14 @@ class _Supervisor(Supervisor[Runners]):
             if backend and (replace or backend.state not in RUNNING):
                 backend.tell(Replace(f"{runner.path} was restarted"))
 
-    async def _follow(self) -> None:
-        group = self.node
-        async with self._following:
-            wanted = group.context.settings.runners
-            for name in wanted:
-                if name not in group.children:
-                    group.attach(node := RunnerNode(name, group.context))
-                    self.start_child(node)
-            surplus = [node for node in group.children.values() if node.name not in wanted]
-            await asyncio.gather(*map(group.remove, surplus))
+    async def follow(self, settings: Settings) -> None:
+        group, wanted = self.node, settings.runners
+        for name in wanted:
+            if name not in group.children:
+                group.attach(node := RunnerNode(name, group.context))
+                self.start_child(node)
+        surplus = [node for node in group.children.values() if node.name not in wanted]
+        await asyncio.gather(*map(group.remove, surplus))
 
 
 class RunnerNode(Node, Described):
