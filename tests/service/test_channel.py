@@ -157,3 +157,11 @@ def test_a_terminal_that_stops_reading_does_not_stop_the_service(atenea):
     assert atenea.shut_down() == 0
     os.close(reader)
     os.close(writer)
+
+
+def test_an_answer_can_be_read_after_the_service_has_gone(atenea):
+    atenea.start(process("a"))
+    with atenea.call("shutdown") as call:
+        assert atenea.service.wait(30) == 0
+        assert call.monitor.poll(30_000)
+        assert [kind for kind, _ in call] == [frames.ACK, frames.END]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,7 @@ from atenea_wire.failure import Failure, Kind
 
 PATIENCE_S = 10.0
 _LOCK_CHECK_MS = 50
+_CONNECTED = zmq.EVENT_HANDSHAKE_SUCCEEDED
 
 
 class NotRunning(Failure):
@@ -45,10 +47,10 @@ class Call:
         context: zmq.Context[zmq.Socket[bytes]] = zmq.Context.instance()
         self.socket = context.socket(zmq.DEALER)
         self.socket.linger = 0
-        self.socket.immediate = 1  # Nothing is queued for a service that may come later.
         self.socket.reconnect_ivl = 10
         self.socket.rcvhwm = 64
-        self.monitor = self.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+        # Once connected, any event means that the core has gone.
+        self.monitor = self.socket.get_monitor_socket(_CONNECTED | zmq.EVENT_DISCONNECTED)
         try:
             self._connect(directory)
             request = {"op": op, "deadline_s": self._deadline_s, **fields}
@@ -106,15 +108,20 @@ class Call:
         self.close()
 
     def _connect(self, directory: str) -> None:
+        """Nothing is sent before this, so nothing is queued for a service that may come later.
+
+        ZMQ_IMMEDIATE does the same, but discards the unread end of an answer at a disconnection.
+        """
         assert self._deadline_s is not None
         self.socket.connect(presence.address(self._directory_fd))
-        while not self.socket.poll(_LOCK_CHECK_MS, zmq.POLLOUT):
+        while not (self.monitor.poll(_LOCK_CHECK_MS) and self._next_event() == _CONNECTED):
             if not presence.is_running(directory):
                 raise NotRunning
             if time.monotonic() > self._deadline_s:
                 raise self._timeout()
-            while self.monitor.poll(0):  # From a core that we never spoke to.
-                self.monitor.recv_multipart()
+
+    def _next_event(self) -> int:
+        return int.from_bytes(self.monitor.recv_multipart()[0][:2], sys.byteorder)
 
     def _timeout(self) -> Failure:
         return Failure(

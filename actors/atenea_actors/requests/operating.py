@@ -6,8 +6,6 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Iterable
-from functools import partial
-from typing import Any
 
 import msgspec
 
@@ -18,6 +16,7 @@ from atenea.settings import changes
 from atenea.settings.environment import port_variable
 from atenea_actors import settings_watcher, snapshot
 from atenea_actors.context import Context
+from atenea_actors.following import DeclaredGroup
 from atenea_actors.managed import ManagedNode
 from atenea_actors.traits import Guarded
 from atenea_supervision import actor, lifecycle, supervisor
@@ -183,8 +182,8 @@ async def reload(context: Context, call: Call, request: messages.Reload) -> None
     _refuse_while_closing(context)
     found = await settings_watcher.reload(context)
     for group in context.followers:
-        if hasattr(group, "in_force"):
-            await group.until(partial(_has_caught_up, context, group))
+        if isinstance(group, DeclaredGroup):
+            await group.until(group.has_caught_up)
     await asyncio.sleep(0)  # Let the actors take up their orders.
     problems = []
     for change in found:
@@ -196,10 +195,6 @@ async def reload(context: Context, call: Call, request: messages.Reload) -> None
     call.print(as_json(found) if request.json else changes.describe(found))
     for problem in problems[:_PROBLEMS_SHOWN_MAX]:
         call.print(f"atenea: {harmless(problem)}\n", kind=frames.ERR)
-
-
-def _has_caught_up(context: Context, group: Any) -> bool:
-    return group.in_force is context.settings or group.state is not Phase.READY
 
 
 async def shutdown(context: Context, call: Call, request: messages.Shutdown) -> None:
