@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 from atenea import report
 from atenea.settings.load import Settings
 from atenea.settings.mcp import McpServer
-from atenea_actors.context import Context, SettingsChanged
+from atenea_actors.context import Context
+from atenea_actors.following import DeclaredGroup, Following
 from atenea_actors.traits import Described
 from atenea_supervision.lifecycle import Order
 from atenea_supervision.node import Node
-from atenea_supervision.supervisor import Group, ReplaceChild, StopChild, Supervisor
+from atenea_supervision.supervisor import Group, ReplaceChild, StopChild
 from atenea_wire import messages
 from atenea_wire.failure import invalid, not_found
 from atenea_wire.mcp.messages import Probed
@@ -37,15 +38,12 @@ def backend(context: Context, id: str) -> BackendNode:
     return node
 
 
-class Backends(Group, Described):
+class Backends(DeclaredGroup, Described):
     def __init__(self, context: Context) -> None:
-        super().__init__("mcp", escalate=False, actor=BackendsSupervisor)
-        self.context = context
-        self.in_force: Settings = context.settings
+        super().__init__("mcp", context, BackendsSupervisor)
         self.nodes: dict[str, BackendNode | PerChat] = {}
         self.probed: dict[str, Probed] = {}  # The latest probe of each server that is not raw
         self.on_change: Callable[[], None] = lambda: None  # In what chats would be offered
-        context.followers.append(self)
         for server in self.wanted():
             self.attach(self.create(server))
 
@@ -76,19 +74,8 @@ class Backends(Group, Described):
         report.complete_servers(row, self.context.settings, self.probed)
 
 
-class BackendsSupervisor(Supervisor[Backends]):
-    def __init__(self, node: Backends) -> None:
-        super().__init__(node)
-        self._following = asyncio.Lock()
-
-    def on_start(self) -> None:
-        super().on_start()
-        self.post(SettingsChanged())  # One may have been lost with an earlier actor.
-
+class BackendsSupervisor(Following[Backends]):
     def on_receive(self, message: object) -> Any:
-        if isinstance(message, SettingsChanged):
-            self.task(self._follow())
-            return
         if isinstance(message, StopChild | ReplaceChild):  # An operator's, for a per_chat server
             order = Order.HALT if isinstance(message, StopChild) else Order.NONE
             self.node.context.handover.keep_order(message.node.path, order)
@@ -99,31 +86,25 @@ class BackendsSupervisor(Supervisor[Backends]):
         if not (halted and isinstance(child, Group)):
             super().start_child(child)
 
-    async def _follow(self) -> None:
+    async def follow(self, settings: Settings) -> None:
         from atenea_actors.gateway import wiring
 
         group, context = self.node, self.node.context
-        async with self._following:
-            settings = context.settings
-            if settings is group.in_force or self.closing:
-                return
-            removed = []
-            for id, node in list(group.nodes.items()):
-                server = settings.servers.get(id)
-                if server and server.raw and server.per_chat == node.server.per_chat:
-                    node.reconfigure(server)
-                else:
-                    removed.append(group.nodes.pop(id))
-            before = group.in_force.servers
-            kept = {id for id, server in settings.servers.items() if server == before.get(id)}
-            group.probed = {id: found for id, found in group.probed.items() if id in kept}
-            for server in group.wanted():
-                group.node_for(server)
-            group.on_change()
-            await asyncio.gather(*map(group.remove, removed), wiring.follow(context))
-            for node in removed:
-                context.handover.keep_order(node.path, Order.NONE)
-            for id in group.nodes.keys() - group.children.keys():
-                group.add(group.nodes[id])
-            group.in_force = settings
-            group.notify()
+        removed = []
+        for id, node in list(group.nodes.items()):
+            server = settings.servers.get(id)
+            if server and server.raw and server.per_chat == node.server.per_chat:
+                node.reconfigure(server)
+            else:
+                removed.append(group.nodes.pop(id))
+        before = group.in_force.servers
+        kept = {id for id, server in settings.servers.items() if server == before.get(id)}
+        group.probed = {id: found for id, found in group.probed.items() if id in kept}
+        for server in group.wanted():
+            group.node_for(server)
+        group.on_change()
+        await asyncio.gather(*map(group.remove, removed), wiring.follow(context))
+        for node in removed:
+            context.handover.keep_order(node.path, Order.NONE)
+        for id in group.nodes.keys() - group.children.keys():
+            group.add(group.nodes[id])

@@ -16,6 +16,7 @@ from atenea_actors.gateway.backend import BackendNode
 from atenea_actors.gateway.chats import Chats
 from atenea_supervision.lifecycle import Phase
 from atenea_supervision.process import Lease
+from atenea_wire.mcp.lines import expect_large_messages
 
 COLD_PATIENCE_S = 8.0
 _RECALLED_PATIENCE_S = 0.25
@@ -39,6 +40,7 @@ class Counter:
         self._waking: dict[BackendNode, tuple[Lease, float]] = {}
         self._due: set[Callable[[], None]] = set()
         chats.backends.on_change = self.changed
+        expect_large_messages()
 
     @property
     def loaded(self) -> bool:

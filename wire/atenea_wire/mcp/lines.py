@@ -17,6 +17,14 @@ _ID_LAST = rb"," + _ID + rb"(?:," + _PAIR + rb")*\}\s*\Z"
 _ANSWER_FIRST = rb"\s*\{(?:" + _PAIR + rb",|" + _ID + rb',)*\s*"(?:result|error)"'
 
 
+def expect_large_messages() -> None:
+    """Once glibc has freed a block like this, it keeps up to twice as much for reuse.
+
+    Otherwise each copy of a large message goes to fresh pages, which doubles the cost of relaying.
+    """
+    bytes(6 << 20)
+
+
 class Unread:
     """The two ends of a line that is too long, or too broken, to be read."""
 

@@ -19,7 +19,7 @@ from atenea_wire import frames
 from atenea_wire.client import PATIENCE_S, Call, Interrupted, NotRunning
 from atenea_wire.failure import Failure, Kind
 from atenea_wire.mcp import stream
-from atenea_wire.mcp.lines import TOO_LARGE, Splitter, Unread
+from atenea_wire.mcp.lines import TOO_LARGE, Splitter, Unread, expect_large_messages
 
 _CHUNK_BYTES = 1 << 16
 _UNWRITTEN_MAX_BYTES = 16 << 20  # Beyond this, a client that does not read is not read either.
@@ -58,6 +58,7 @@ class Relay:
 
     def run(self) -> None:
         """Until the client leaves. Raises `Failure` if the first core refuses the chat."""
+        expect_large_messages()
         self._connect(PATIENCE_S)
         was_blocking = os.get_blocking(1)
         os.set_blocking(1, os.isatty(1))
