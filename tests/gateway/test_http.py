@@ -135,4 +135,9 @@ def test_a_taken_port_is_shown_and_a_reload_moves_the_listener(atenea):
 
     assert "catalog.repositories" in HttpClient(atenea, other).tools()
     assert (atenea.state / "mcp.token").read_text() == token
+    stale = HttpClient(atenea, other, MODERN)
+    (atenea.state / "mcp.token").unlink()
+    atenea("restart", "mcp-http")
+    assert stale.open(stale.message("tools/list")).status == 401
+    assert "result" in HttpClient(atenea, other).welcome
     assert atenea.shut_down() == 0
