@@ -202,3 +202,19 @@ def test_a_chat_searches_its_own_repository_and_no_other(atenea):
     atenea("reload")
     eventually(lambda: not first.tools("code."))
     assert "client_denied_capabilities" in said(first.call("code.search", query="needle"))
+
+
+def test_a_shutdown_lets_a_search_finish_and_stores_its_measurement(atenea):
+    root = repository(atenea.home / "api")
+    (fake := atenea.home / "bin/rg").parent.mkdir()
+    fake.write_text('#!/bin/sh\n[ "$1" = --version ] && exit\nread go < ~/gate; exit 1')
+    fake.chmod(0o755)
+    os.mkfifo(atenea.home / "gate")
+    atenea.start()
+    asking = atenea.spawn(*SEARCH, cwd=root, env={"PATH": str(fake.parent)})
+    with (atenea.home / "gate").open("w"):
+        atenea.service.terminate()
+        atenea.until(lambda status: atenea.node("runners/local", status)["state"] == "stopping")
+    assert (asking.wait(PATIENCE_S), atenea.service.wait(PATIENCE_S)) == (0, 0)
+    assert sorted(os.listdir(atenea.state / "metrics.duckdb.spool")) == ["lock", "summary.json"]
+    assert atenea.json("status")["orchestrator"]["attempts"] == 1

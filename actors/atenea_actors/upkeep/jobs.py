@@ -60,7 +60,7 @@ class Flusher(Upkeep):
     def _ledgers(self) -> list[Ledger]:
         memory = runners_of(self.context).memory
         memory.ledger(self.context.settings)
-        return list(memory.ledgers.values())
+        return list(reversed(memory.ledgers.values()))  # A base that was left delays no other.
 
     def chore(self) -> chores.Chore | None:
         self._write_held(last=False)
