@@ -11,7 +11,7 @@ from atenea_wire.messages import Named
 
 ROOT = "atenea"
 # Atenea's own actors match a glob only when it has a slash, so that `stop '*'` spares them.
-_OWN_GROUPS = ("upkeep/", "control/", "chats/", "workflows/")
+_OWN_GROUPS = ("upkeep/", "control/", "runners/", "chats/", "workflows/")
 
 
 def resolve(names: Iterable[str], known: Sequence[Named]) -> list[str]:

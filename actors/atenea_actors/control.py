@@ -6,6 +6,7 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from atenea.render.text import harmless
@@ -22,6 +23,16 @@ from atenea_wire.work import Work
 
 # Returns the exit code, or None for 0. It is cancelled if its client goes away.
 Handler = Callable[[Context, Call, Any], Awaitable[int | None]]
+
+
+def later(module: str, name: str) -> Handler:
+    """A handler in that module of this package, which is imported at its first request."""
+
+    async def handle(context: Context, call: Call, request: Any) -> int | None:
+        handler: Handler = getattr(import_module(f"atenea_actors.{module}"), name)
+        return await handler(context, call, request)
+
+    return handle
 
 
 class EndpointNode(Node, Guarded):

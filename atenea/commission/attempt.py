@@ -16,7 +16,7 @@ from atenea.commission.records import Attempt
 from atenea.confinement import Confinement
 from atenea.funnel.evidence import Measurement
 from atenea.funnel.standing import setup_of
-from atenea.providers.contract import Answer, Question
+from atenea.providers.contract import Answer, Charged, Question
 from atenea.render.text import count
 from atenea_wire.failure import Failure, Kind, denied
 
@@ -68,6 +68,8 @@ async def attempt(
         _check_charge(record, answer.charged_usd, question.share_usd)
         strays = _review(tried, capability, question)
     except Failure as failure:
+        if isinstance(failure, Charged):
+            record.tokens, record.charged_usd = failure.tokens, failure.charged_usd
         tried.failure = failure
         record.failure_kind, record.failure = failure.kind.value, parts(failure)[0]
         if isinstance(failure, Withdrawn):

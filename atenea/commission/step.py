@@ -84,7 +84,10 @@ class Dispatcher:
             raise invalid(f'repository "{repository.id}": {repository.root} is not a directory')
         review.check_paths(capability, payload, Confinement(repository.root, settings.sensitive))
         tried = None
-        for candidate in selection.ranking:
+        ranking = list(selection.ranking)
+        if share <= 0 and not step.prefer:  # With no money, a free provider still answers.
+            ranking.sort(key=lambda ranked: built(settings.served_by[ranked.implementation]).paid)
+        for candidate in ranking:
             implementation = settings.catalog.implementations[candidate.implementation]
             question = Question(
                 implementation, payload, repository, settings, terms.environment, share

@@ -12,7 +12,9 @@ from msgspec import Struct
 from atenea.catalog.model import Implementation
 from atenea.settings.load import Settings
 from atenea.settings.repositories import Repository
-from atenea_supervision.spawner import Command
+from atenea_supervision.node import Node
+from atenea_supervision.spawner import Command, Spawner
+from atenea_wire.failure import Failure
 
 
 class Question(Struct, frozen=True):
@@ -34,6 +36,14 @@ class Answer(Struct, kw_only=True):
     tool_version: str = ""
 
 
+class Charged(Failure):
+    """A failure that cost something."""
+
+    def __init__(self, failure: Failure, tokens: int, charged_usd: float | None) -> None:
+        super().__init__(failure.kind, failure.message)
+        self.tokens, self.charged_usd = tokens, charged_usd
+
+
 class Ran(Struct, frozen=True):
     code: int | None  # None if it wrote more than `out` can hold.
     out: bytes
@@ -44,6 +54,9 @@ class Host(Protocol):
     """A provider's runner. What it starts ends with the call, however the call ends."""
 
     async def run(self, command: Command, stdin: bytes = b"") -> Ran: ...
+
+    def place(self) -> tuple[Spawner, Node]:
+        """For a provider that talks to its child: what starts it, and where `status` shows it."""
 
     async def call_tool(self, server: str, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """The MCP result."""

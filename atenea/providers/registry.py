@@ -14,6 +14,8 @@ class Built(Struct, frozen=True):
 BUILT = {
     "local": Built("atenea.providers.local", ("code.search",)),
     "omp": Built("atenea.providers.omp", ("code.search",)),
+    "claudecode": Built("atenea.providers.claudecode", ("code.search",), paid=True),
+    "codex": Built("atenea.providers.codex", ("code.search",), paid=True),
 }
 TOOLS = Built("atenea.providers.tools")  # For every provider whose implementations name a `tool`
 

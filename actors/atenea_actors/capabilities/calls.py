@@ -17,7 +17,8 @@ from atenea_actors.capabilities import children
 from atenea_actors.capabilities.runners import RunnerNode, Runners, Use
 from atenea_actors.gateway.backends import backend
 from atenea_supervision.lifecycle import Phase
-from atenea_supervision.spawner import Command
+from atenea_supervision.node import Node
+from atenea_supervision.spawner import Command, Spawner
 from atenea_wire.failure import Failure, Kind
 
 T = TypeVar("T")
@@ -106,6 +107,9 @@ class RunnerHost:
 
     async def run(self, command: Command, stdin: bytes = b"") -> Ran:
         return await children.run(self._context.spawner, command, stdin, self._node)
+
+    def place(self) -> tuple[Spawner, Node]:
+        return self._context.spawner, self._node
 
     async def call_tool(self, server: str, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
         node = backend(self._context, server)

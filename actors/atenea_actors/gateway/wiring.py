@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from importlib import import_module
-from typing import Any
 
 from atenea_actors.context import Context
-from atenea_actors.control import Handler
+from atenea_actors.control import Handler, later
 from atenea_actors.gateway.backends import Backends
 from atenea_actors.gateway.chats import Chats
 from atenea_supervision.node import Node
 from atenea_supervision.supervisor import Group
-from atenea_wire.hub import Call
 from atenea_wire.mcp import messages
 from atenea_wire.messages import Request
 
@@ -19,19 +17,11 @@ _LISTENER = "mcp-http"
 _PROBE = "health-probe"
 
 
-def _lazy(module: str, function: str) -> Handler:
-    async def handle(context: Context, call: Call, request: Any) -> int | None:
-        handler: Handler = getattr(import_module(f"{__package__}.{module}"), function)
-        return await handler(context, call, request)
-
-    return handle
-
-
 HANDLERS: dict[type[Request], Handler] = {
-    messages.Bridge: _lazy("bridged", "serve"),
-    messages.Offer: _lazy("bridged", "offer"),
-    messages.Detect: _lazy("detecting", "detect"),
-    messages.Probe: _lazy("detecting", "probe"),
+    messages.Bridge: later("gateway.bridged", "serve"),
+    messages.Offer: later("gateway.bridged", "offer"),
+    messages.Detect: later("gateway.detecting", "detect"),
+    messages.Probe: later("gateway.detecting", "probe"),
 }
 
 
