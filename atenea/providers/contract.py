@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -50,6 +50,25 @@ class Ran(Struct, frozen=True):
     err: str  # The end of its stderr
 
 
+class FarSide(Protocol):
+    """A supervised MCP server. Each use starts it if need be, and may raise `Failure`."""
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The MCP result, also one with `isError`."""
+
+    async def tools(self) -> Sequence[str]: ...
+
+    async def inputs(self, tool: str) -> Sequence[str]:
+        """The names of the arguments that the tool declares."""
+
+    async def refresh(self) -> None:
+        """List its tools again, for a server that does not announce a change."""
+
+    @property
+    def version(self) -> str:
+        """Its name and version, while it runs."""
+
+
 class Host(Protocol):
     """A provider's runner. What it starts ends with the call, however the call ends."""
 
@@ -57,6 +76,15 @@ class Host(Protocol):
 
     def place(self) -> tuple[Spawner, Node]:
         """For a provider that talks to its child: what starts it, and where `status` shows it."""
+
+    def far_side(self, key: str = "process") -> FarSide:
+        """The process that this key of the runner's table declares."""
+
+    def helper(self, name: str, **keys: Any) -> FarSide:
+        """A far side of the provider's choosing, from the keys of an `[[mcp_server]]` block.
+
+        It lasts as long as the runner, as `runners/RUNNER-NAME`. Other keys replace it.
+        """
 
     async def call_tool(self, server: str, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """The MCP result."""
@@ -68,6 +96,14 @@ class Host(Protocol):
 class Provider(Protocol):
     async def answer(self, question: Question) -> Answer:
         """Raises `Failure`. The runner applies the timeout, by cancelling."""
+
+
+@runtime_checkable
+class Closing(Protocol):
+    """A provider that holds something between calls."""
+
+    async def close(self) -> None:
+        """Its runner has stopped, and its calls have ended."""
 
 
 def find_program(name: str, environment: Mapping[str, str]) -> str | None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any
 
 import msgspec
 
 from atenea.providers.contract import Answer, Host, Provider, Question
+from atenea.providers.replies import text_of
 from atenea_wire.failure import Failure, Kind
 
 _ROOT = "root"  # A tool that declares this argument is given the repository's path in it.
@@ -27,7 +27,7 @@ class _Tools:
         if _ROOT in await self._host.tool_inputs(server, tool):
             arguments = arguments | {_ROOT: question.repository.root}
         reply = await self._host.call_tool(server, tool, arguments)
-        name, text = question.implementation.tool, _text(reply)
+        name, text = question.implementation.tool, text_of(reply)
         if reply.get("isError"):
             raise Failure(Kind.UNSPECIFIED, f"{name} reported an error\n{text}".strip())
         result = reply.get("structuredContent")
@@ -37,10 +37,3 @@ class _Tools:
         if not isinstance(result, dict):
             raise Failure(Kind.UNSPECIFIED, f"{name} gave no structured result\n{text}".strip())
         return Answer(result=result, tool_version=question.implementation.cost.tool_version)
-
-
-def _text(reply: dict[str, Any]) -> str:
-    content = reply.get("content")
-    blocks = content if isinstance(content, list) else []
-    texts = (block.get("text") for block in blocks if isinstance(block, dict))
-    return "\n".join(text for text in texts if isinstance(text, str))

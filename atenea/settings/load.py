@@ -103,7 +103,7 @@ def parse(text: str, path: str | None) -> Settings:
             path,
             text,
             file,
-            processes.link(file.process, families),
+            processes.link((*file.process, *file.orchestrator.processes().values()), families),
             families,
             agents.link(file.agent),
             repositories.link(file.repository, _directory(path)),

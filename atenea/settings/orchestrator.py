@@ -6,15 +6,17 @@ import sys
 from collections.abc import Mapping
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from atenea import paths
 from atenea.catalog.model import Catalog, Implementation
 from atenea.permissions import Effect, parse_effects
 from atenea.providers.registry import BUILT
+from atenea.settings import reach_runners
 from atenea.settings import runners as tables
 from atenea.settings.decode import Table, suggestion
 from atenea.settings.mcp import McpServer
+from atenea.settings.processes import Process
 from atenea.settings.values import Duration, check_absolute
 from atenea_wire.failure import invalid
 
@@ -48,9 +50,9 @@ class Orchestrator(Table, frozen=True):
     codex: tables.Codex = tables.Codex()
     kivgraph: tables.Kivgraph = tables.Kivgraph()
     tokensave: tables.Tokensave = tables.Tokensave()
-    desktop: tables.Desktop = tables.Desktop()
-    scrapling: tables.Scrapling = tables.Scrapling()
-    android: tables.Android = tables.Android()
+    desktop: reach_runners.Desktop = reach_runners.Desktop()
+    scrapling: reach_runners.Scrapling = reach_runners.Scrapling()
+    android: reach_runners.Android = reach_runners.Android()
     serena: tables.Serena = tables.Serena()
 
     def __post_init__(self) -> None:
@@ -65,7 +67,7 @@ class Orchestrator(Table, frozen=True):
                 raise ValueError(f'runners: "{name}" {problem}')
 
     def _unattachable(self, name: str) -> str | None:
-        choices = f"; this version has {' and '.join(BUILT)}"
+        choices = f"; this version has {', '.join(BUILT)}"
         if name not in RUNNERS:
             return f"is not a runner{suggestion(name, BUILT) or choices}"
         if name == "serena":
@@ -87,6 +89,18 @@ class Orchestrator(Table, frozen=True):
     def table(self, runner: str) -> tables.RunnerTable | None:
         """None for a provider that is made of MCP tools."""
         return getattr(self, runner) if runner in self.runners else None
+
+    def processes(self) -> dict[str, Process]:
+        """Those of the attached runners, by id. Raises `Failure` for a table that is unfit."""
+        found: dict[str, Process] = {}
+        for runner in self.runners:
+            table: tables.RunnerTable = getattr(self, runner)
+            if problem := next(table.problems(), None):
+                raise invalid(f"orchestrator.{runner}.{problem}")
+            for key, block in {**table.far_sides(), **table.companions()}.items():
+                id = tables.process_id(runner, key)
+                found[id] = structs.replace(block, id=id)
+        return found
 
 
 def link(table: Orchestrator, catalog: Catalog, servers: Mapping[str, McpServer]) -> dict[str, str]:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from atenea.settings.decode import Table
 from atenea.settings.environment import as_table
-from atenea.settings.processes import Process, Text
+from atenea.settings.mcp import is_http_url
+from atenea.settings.processes import Process, Ready, Text
 from atenea.settings.values import Duration, check_absolute
 
 Limit = Annotated[int, Meta(ge=1, le=1_000_000)]
 
 
-def _ids(prefix: str, names: str) -> tuple[str, ...]:
+def ids(prefix: str, names: str) -> tuple[str, ...]:
     return tuple(f"{prefix}.{name}" for name in names.split())
 
 
@@ -24,10 +27,38 @@ class RunnerProcess(Process, frozen=True):
     id: str = "provider"
     instance: Literal["shared", "per_repository"] = "shared"
 
+    def problems(self) -> Iterator[str]:
+        if self.id != "provider":
+            yield "id: the process takes its name from its runner, so write none"
+        if self.instance != "shared":
+            yield 'instance: one process serves every repository, so it can only be "shared"'
+        if self.lifecycle == "once":
+            yield 'lifecycle: a server is "persistent" or "on_demand"'
+        if self.each:
+            yield "each: a runner has one such process"
+
+
+def process_id(runner: str, key: str) -> str:
+    return runner if key == "process" else f"{runner}-{key.removesuffix('_process')}"
+
 
 class RunnerTable(Table, frozen=True):
     implementations: tuple[str, ...] = ()
     timeout: Duration = Duration(90)
+
+    def far_sides(self) -> dict[str, RunnerProcess]:
+        """The MCP servers that it declares, by key."""
+        keys = structs.asdict(self).items()
+        return {key: block for key, block in keys if isinstance(block, RunnerProcess)}
+
+    def companions(self) -> dict[str, Process]:
+        """Its other processes, by key."""
+        return {}
+
+    def problems(self) -> Iterator[str]:
+        """What keeps it from being attached. Each begins with a key."""
+        for key, block in self.far_sides().items():
+            yield from (f"{key}.{problem}" for problem in block.problems())
 
 
 class Local(RunnerTable, frozen=True):
@@ -63,7 +94,7 @@ class Codex(ClaudeCode, frozen=True):
 
 
 class Serena(RunnerTable, frozen=True):
-    implementations: tuple[str, ...] = _ids(
+    implementations: tuple[str, ...] = ids(
         "serena", "definition references implementations overview symbol_search"
     )
     endpoint: str = "http://127.0.0.1:40010/mcp"
@@ -71,7 +102,7 @@ class Serena(RunnerTable, frozen=True):
 
 
 class Kivgraph(RunnerTable, frozen=True):
-    implementations: tuple[str, ...] = _ids(
+    implementations: tuple[str, ...] = ids(
         "kivgraph",
         "cross_repo_consumers definition references overview get intent_search dependencies "
         "status impact index implementations search source symbol_impact repositories "
@@ -90,42 +121,45 @@ class Kivgraph(RunnerTable, frozen=True):
     def __post_init__(self) -> None:
         as_table(self.index_env)
 
+    def far_sides(self) -> dict[str, RunnerProcess]:
+        return {"process": self.process} if self.process else {}
+
+    def companions(self) -> dict[str, Process]:
+        if not (viewer := self.dashboard_process):
+            return {}
+        keys = {key: getattr(viewer, key) for key in Process.__struct_fields__}
+        keys["ready"] = viewer.ready or Ready(http=self.dashboard)
+        return {"dashboard_process": Process(**keys)}
+
+    def problems(self) -> Iterator[str]:
+        yield from super().problems()
+        if self.endpoint is not None and self.process:
+            yield "endpoint: write either `endpoint`, for its daemon, or a `process`"
+        if self.token is not None and self.endpoint is None:
+            yield "token: it is for the daemon, so write `endpoint` too"
+        if self.endpoint is not None and not ("${" in self.endpoint or is_http_url(self.endpoint)):
+            yield "endpoint: write an http:// or https:// URL with a host"
+        if not (self.token or "").isprintable():
+            yield "token: write it on one line"
+        if self.dashboard and not is_http_url(self.dashboard):
+            yield "dashboard: write an http:// or https:// URL with a host"
+        if viewer := self.dashboard_process:
+            yield from (f"dashboard_process.{problem}" for problem in viewer.problems())
+            if not viewer.port or viewer.port != urlsplit(self.dashboard).port:
+                yield "dashboard_process.port: write the port that `dashboard` names"
+
 
 class Tokensave(RunnerTable, frozen=True):
-    implementations: tuple[str, ...] = _ids("tokensave", "context calls overview")
+    implementations: tuple[str, ...] = ids("tokensave", "context calls overview")
     root: str = ""
     process: RunnerProcess | None = None
 
     def __post_init__(self) -> None:
         check_absolute("root", self.root)
 
-
-class Desktop(RunnerTable, frozen=True):
-    implementations: tuple[str, ...] = _ids(
-        "macos", "apps inspect screenshot click move drag scroll type key"
-    )
-    timeout: Duration = Duration(10)
-    process: RunnerProcess | None = None
-
-
-class Scrapling(RunnerTable, frozen=True):
-    implementations: tuple[str, ...] = _ids(
-        "scrapling",
-        "request fetch stealth extract_request extract_fetch extract_stealth crawl crawl_stealth",
-    )
-    timeout: Duration = Duration(30)
-    process: RunnerProcess | None = None
-    spider: RunnerProcess | None = None
-
-
-class Android(RunnerTable, frozen=True):
-    implementations: tuple[str, ...] = (
-        *_ids("adb", "devices diagnose screenshot tap swipe type key"),
-        "uiautomator.inspect",
-        *_ids("scrcpy", "mirror unmirror"),
-    )
-    timeout: Duration = Duration(15)
-    adb_binary: str = "adb"
-    scrcpy_binary: str = "scrcpy"
-    helper_mode: Literal["auto", "adb", "helper"] = "auto"
-    frame_ttl: Duration = Duration(30)
+    def problems(self) -> Iterator[str]:
+        yield from super().problems()
+        if not self.process:
+            yield "process is required: tokensave has no process to launch, and no address to dial"
+        if not self.root:
+            yield "root is required: the paths that tokensave reports are relative to it"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,14 +11,12 @@ import pykka
 
 from atenea.catalog.model import Implementation
 from atenea.commission.attempt import Withdrawn
-from atenea.providers.contract import Answer, Provider, Question, Ran
+from atenea.providers.contract import Answer, Provider, Question
 from atenea.providers.search import job
 from atenea_actors.capabilities import children
 from atenea_actors.capabilities.runners import RunnerNode, Runners, Use
-from atenea_actors.gateway.backends import backend
 from atenea_supervision.lifecycle import Phase
-from atenea_supervision.node import Node
-from atenea_supervision.spawner import Command, Spawner
+from atenea_supervision.spawner import Command
 from atenea_wire.failure import Failure, Kind
 
 T = TypeVar("T")
@@ -96,33 +94,3 @@ def _timeout_s(question: Question) -> float:
     server = settings.servers[name]
     own = (block.timeout for block in server.tool if block.name == tool)
     return next(own, None) or server.timeout or _TOOL_TIMEOUT_S
-
-
-class RunnerHost:
-    """Is `atenea.providers.contract.Host`."""
-
-    def __init__(self, node: RunnerNode) -> None:
-        self._node = node
-        self._context = node.context
-
-    async def run(self, command: Command, stdin: bytes = b"") -> Ran:
-        return await children.run(self._context.spawner, command, stdin, self._node)
-
-    def place(self) -> tuple[Spawner, Node]:
-        return self._context.spawner, self._node
-
-    async def call_tool(self, server: str, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        node = backend(self._context, server)
-        reply = await node.call(tool, arguments, None)
-        if reply.get("isError"):  # Its words will be stored.
-            text = node.redactor.whole(msgspec.json.encode(reply))
-            reply = msgspec.json.decode(text)
-        return reply
-
-    async def tool_inputs(self, server: str, tool: str) -> Sequence[str]:
-        node = backend(self._context, server)
-        if tool not in await node.tool_names():
-            raise Failure(Kind.UNAVAILABLE, f'mcp_server "{server}" offers no tool "{tool}"')
-        assert node.catalog is not None
-        schema = msgspec.json.decode(node.catalog.tools[tool].fields["inputSchema"])
-        return list(properties) if isinstance(properties := schema.get("properties"), dict) else []

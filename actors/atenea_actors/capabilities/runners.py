@@ -13,6 +13,7 @@ from msgspec import Struct
 from atenea.commission.memory import Memory
 from atenea.providers.registry import built
 from atenea.settings.load import Settings
+from atenea.settings.runners import process_id
 from atenea.settings.values import format_duration
 from atenea_actors.context import Context
 from atenea_actors.following import DeclaredGroup, Following
@@ -77,8 +78,11 @@ class _Supervisor(Following[Runners]):
         settings, runner.halted = self.node.context.settings, False
         self.node.memory.marks.pardon(runner.implementations)
         listed = (settings.catalog.implementations[name] for name in runner.implementations)
-        for server in {each.server_and_tool[0] for each in listed if each.tool}:
-            backend = self.node.context.find(f"mcp/{server}")
+        paths = {f"mcp/{each.server_and_tool[0]}" for each in listed if each.tool}
+        if table := settings.file.orchestrator.table(runner.name):
+            paths.update(f"processes/{process_id(runner.name, key)}" for key in table.far_sides())
+        for path in paths:
+            backend = self.node.context.find(path)
             if backend and (replace or backend.state not in RUNNING):
                 backend.tell(Replace(f"{runner.path} was restarted"))
 
@@ -88,7 +92,8 @@ class _Supervisor(Following[Runners]):
             if name not in group.children:
                 group.attach(node := RunnerNode(name, group.context))
                 self.start_child(node)
-        surplus = [node for node in group.children.values() if node.name not in wanted]
+        runners = (node for node in group.children.values() if isinstance(node, RunnerNode))
+        surplus = [node for node in runners if node.name not in wanted]
         await asyncio.gather(*map(group.remove, surplus))
 
 
@@ -99,6 +104,7 @@ class RunnerNode(Node, Described):
         self.generation = 0
         self.halted = False  # By an operator
         self.calls: set[asyncio.Task[Any]] = set()
+        self.helpers: dict[str, Node] = {}  # Its siblings, which end with its actor
 
     @property
     def implementations(self) -> list[str]:
@@ -119,7 +125,7 @@ class _Runner(Actor[RunnerNode]):
 
     @cached_property
     def _provider(self) -> Provider:
-        from atenea_actors.capabilities.calls import RunnerHost
+        from atenea_actors.capabilities.host import RunnerHost
 
         provider: Provider = import_module(built(self.node.name).module).create(
             RunnerHost(self.node)
@@ -148,3 +154,14 @@ class _Runner(Actor[RunnerNode]):
         context = self.node.context
         if self.node.calls and (self.node.temporary or context.root.state is Phase.STOPPING):
             await asyncio.wait(self.node.calls, timeout=context.settings.file.core.shutdown_grace)
+
+    async def release(self) -> None:
+        node = self.node
+        if (provider := vars(self).get("_provider")) is None:
+            return
+        from atenea.providers.contract import Closing
+
+        helpers, node.helpers, node.needs = node.helpers, {}, ()
+        await asyncio.gather(*map(runners_of(node.context).remove, helpers.values()))
+        if isinstance(provider, Closing):
+            await provider.close()
