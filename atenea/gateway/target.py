@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable, Mapping
 
@@ -57,8 +58,10 @@ class Redactor:
     """Takes secrets out of what a server says, before that reaches a log or a message."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        long_enough = {os.fsencode(s) for s in secrets if len(s) >= _SECRET_MIN_CHARS}
-        self._secrets = sorted(long_enough, key=len, reverse=True)
+        long_enough = [secret for secret in secrets if len(secret) >= _SECRET_MIN_CHARS]
+        # Log messages are JSON, which spells some characters differently.
+        quoted = [json.dumps(s, ensure_ascii=a)[1:-1] for s in long_enough for a in (True, False)]
+        self._secrets = sorted(set(map(os.fsencode, long_enough + quoted)), key=len, reverse=True)
         self._held = b""
 
     def text(self, text: str) -> str:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, structs
 
 from atenea.gateway import aliases
 from atenea.gateway.grants import how_to_grant
 from atenea.permissions import Effect, parse_effects
 from atenea.settings import profiles
 from atenea.settings.load import Settings
-from atenea.settings.mcp import McpServer, Rule, ToolBlock
+from atenea.settings.mcp import McpServer, ToolBlock
 from atenea.settings.profiles import DesktopProfile
 from atenea_wire.failure import invalid
 from atenea_wire.mcp import rpc
@@ -68,6 +68,18 @@ def check_asked(
         raise invalid("grant: that is more than the --grant of this chat's bridge")
 
 
+def held_to(greeter: Peer | None, peer: Peer, settings: Settings) -> Peer:
+    """`peer`, within the grant that `initialize` asked for. Raises `Failure` if it wants more."""
+    if greeter is None or greeter.grant is None or peer is greeter:
+        return peer
+    if peer.grant is None:
+        return structs.replace(peer, grant=greeter.grant)
+    check_asked(settings, peer.grant)
+    if not {Effect.READ.value, *greeter.grant}.issuperset(peer.grant):
+        raise invalid("grant: that is more than this chat asked for in `initialize`")
+    return peer
+
+
 def block_of(server: McpServer, tool: str) -> ToolBlock | None:
     for block in server.tool:
         if block.name == tool:
@@ -80,20 +92,31 @@ def ruled(block: ToolBlock, arguments: Raw) -> tuple[tuple[str, ...], Raw]:
     if not block.rule:
         return block.effects, arguments
     fields = rpc.decode_fields(arguments)
-    matching = (rule.effects for rule in block.rule if _matches(rule, fields))
-    return next(matching, block.effects), Raw(rpc.encode(fields))
+    effects: tuple[str, ...] = ()
+    for rule in block.rule:
+        readings = [_readings(fields, key, wanted) for key, wanted in rule.when.items()]
+        if all(map(any, readings)):
+            effects += rule.effects
+            if all(map(all, readings)):
+                break
+    else:
+        effects += block.effects
+    return tuple(dict.fromkeys(effects)), Raw(rpc.encode(fields))
 
 
 def _narrowed(grant: frozenset[str], asked: tuple[str, ...] | None) -> frozenset[str]:
     return grant if asked is None else grant & {Effect.READ.value, *asked}
 
 
-def _matches(rule: Rule, fields: rpc.Fields) -> bool:
-    for key, wanted in rule.when.items():
-        # Some servers read keys without regard to case, and would act on the other one.
-        if key not in fields or sum(other.casefold() == key.casefold() for other in fields) > 1:
-            return False
-        text = rpc.peek(fields[key], str)
-        if wanted != (bytes(fields[key]).decode() if text is None else text):
-            return False
-    return True
+def _readings(fields: rpc.Fields, key: str, wanted: str) -> list[bool]:
+    """Whether the argument matches, for each way in which a server might read it.
+
+    Some read keys without regard to case, so a call is held to every rule that could apply.
+    """
+    values = (value for name, value in fields.items() if name.casefold() == key.casefold())
+    return [_text(value) == wanted for value in values] + ([] if key in fields else [False])
+
+
+def _text(value: Raw) -> str:
+    text: str | None = rpc.peek(value, str)
+    return bytes(value).decode() if text is None else text

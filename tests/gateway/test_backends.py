@@ -47,6 +47,9 @@ def settings(home):
         backend("own", instance="per_chat", cwd="{{project}}"),
         backend("web", url=url("web"), headers={"Authorization": f"Bearer {SECRET}"}),
         backend("modern-web", url=url("modern-web")),
+        backend("moved", url=url("modern-web").replace("/mcp", "/moved?/mcp")),
+        backend("away", url=url("web").replace("/mcp", f"/moved?{url('modern-web')}")),
+        backend("unset", env={"KEY": "${NOT_THERE}"}),
         backend("nobody", url=url("nobody") + f"?key={SECRET}"),
         block(
             "desktop_profile",
@@ -200,6 +203,15 @@ def test_headers_are_rebuilt_for_a_modern_http_backend(shared, chat, web_servers
     assert (headers["Mcp-Name"], headers["Mcp-Param-Text"]) == ("m", "=?base64?w6k=?=")
 
 
+def test_a_redirect_is_followed_only_to_the_same_server(chat, web_servers):
+    assert said(chat.call("raw.moved.echo")) == "echo"
+    assert "it redirects (HTTP status 307)" in said(chat.call("raw.away.echo"))
+
+
+def test_a_missing_variable_says_whose_environment_lacks_it(chat):
+    assert "the service's environment: ${NOT_THERE}" in said(chat.call("raw.unset.echo"))
+
+
 def test_each_chat_has_its_own_until_it_is_killed(shared, chat, project):
     one, other = Client(shared, cwd=project), Client(shared, cwd=project)
     pids = [int(said(client.call("raw.own.pid"))) for client in (one, other)]
@@ -235,6 +247,23 @@ def test_a_chats_own_legacy_backend_asks_a_legacy_client(shared, project):
     assert said(chat.answer(id)) == '{"roots": []}'
     assert journal(shared, "own", "initialize")[-1]["params"]["capabilities"] == {"roots": {}}
     assert "-32601" in said(chat.call("raw.own.ask", method="elicitation/create"))
+    chat.close()
+
+
+def test_a_question_is_withdrawn_when_its_backend_cancels_it_or_exits(shared, project):
+    chat = Client(shared, cwd=project, capabilities={"roots": {}})
+    answer = '\n{"jsonrpc":"2.0","id":ID,"result":{}}'
+    for id in (0, 1):
+        line = json.dumps({"jsonrpc": "2.0", "id": id, "method": "roots/list"})
+        chat.call("raw.own.raw", line=line + answer)
+    first, second = (chat.hear("roots/list")["id"] for _ in range(2))
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 0}}
+    chat.call("raw.own.raw", line=json.dumps(cancel) + answer)
+
+    assert chat.hear("notifications/cancelled")["params"]["requestId"] == first
+    assert chat.request("ping") and chat.inbox == []
+    chat.call("raw.own.exit")
+    assert chat.hear("notifications/cancelled")["params"]["requestId"] == second
     chat.close()
 
 

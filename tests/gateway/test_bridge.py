@@ -129,17 +129,20 @@ def test_the_bridge_imports_little():
     assert not {"msgspec", "asyncio", "typer"} & set(modules.split())
 
 
-def test_a_grant_revoked_while_a_call_waits_is_revoked_for_it(atenea):
-    cold = backend("b", "--wait-for", str(atenea.home / "go"), effects=["write"])
-    atenea.start('[orchestrator]\nclient_effects = ["write"]', cold)
+def test_what_is_revoked_while_a_call_waits_is_revoked_for_it(atenea):
+    cold = ("b", "--wait-for", str(atenea.home / "go"))
+    writes = [{"name": name, "effects": ["write"]} for name in ("echo", "where")]
+    atenea.start('[orchestrator]\nclient_effects = ["write"]', backend(*cold, tool=writes[:1]))
     chat = Client(atenea)
-    id = chat.begin("raw.b.echo")
+    ids = [chat.begin(f"raw.b.{name}") for name in ("echo", "where", "pid")]
+    chat.request("ping")
     atenea.wait("b", "starting")
-    atenea.settings(cold)
+    atenea.settings(backend(*cold, tools=["echo", "where"], tool=writes))
     atenea("reload")
     (atenea.home / "go").touch()
 
-    assert "client_effects" in said(chat.answer(id))
+    for id, cause in zip(ids, ("client_effects", "client_effects", "`tools`"), strict=True):
+        assert cause in said(chat.answer(id))
     assert not journal(atenea, "b", "tools/call")
 
 

@@ -91,6 +91,13 @@ def test_a_secret_is_hidden_wherever_the_output_was_split(seed):
     assert b"".join(map(redactor.stream, pieces)) == b"hunt (hidden) and (hidden).\n"
 
 
+@pytest.mark.parametrize("escaped", [True, False])
+def test_a_secret_is_hidden_in_json_too(escaped):
+    logged = json.dumps({"key": (secret := 'pa"ss\\wörd')}, ensure_ascii=escaped)
+
+    assert Redactor([secret]).text(logged) == '{"key": "(hidden)"}'
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_listed_name_never_comes_to_mean_another_tool(seed):
     chance, meanings = random.Random(seed), {}

@@ -73,6 +73,14 @@ def test_a_bad_request_never_reaches_a_backend(shared, version, headers, status,
     assert "exit" not in [one["params"]["name"] for one in journal(shared, "old", "tools/call")]
 
 
+@pytest.mark.parametrize("version", [LEGACY, MODERN])
+@pytest.mark.parametrize("query", ["grant=read", "profil=claude", "names=flat"])
+def test_a_query_that_would_do_nothing_is_refused(shared, version, query):
+    client = HttpClient(shared, PORT, version, path=f"/mcp?{query}")
+
+    assert "takes only ?profile" in client.welcome["error"]["message"]
+
+
 def test_statuses_of_the_modern_era(shared):
     client = HttpClient(shared, PORT, MODERN)
 

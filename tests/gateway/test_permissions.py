@@ -6,7 +6,7 @@ import re
 import pytest
 
 from harness import block
-from mcp_harness import BACKEND, MODERN, Client, backend, error_code, journal, said
+from mcp_harness import BACKEND, LEGACY, MODERN, Client, backend, error_code, journal, said
 
 LONG = "a_very_long_name_" * 4
 ODD = ["a.b", "a_b", "with space", "ünï", LONG + "1", LONG + "2"]
@@ -15,6 +15,13 @@ RULED = {
     "effects": ["write"],
     "timeout": "100ms",
     "rule": [{"when": {"action": "read", "dry": "true"}, "effects": ["read"]}],
+}
+
+
+WIDENED = {
+    "name": "echo",
+    "effects": ["read"],
+    "rule": [{"when": {"action": "delete"}, "effects": ["write"]}],
 }
 
 
@@ -31,6 +38,7 @@ def settings(home):
     return [
         '[orchestrator]\neffects = ["write"]\nclient_effects = ["process"]',
         backend("b", tools=["echo", "pid", "fail", "sleep", "wait", "typo"], tool=tools),
+        backend("wider", tools=["echo", "pidd"], tool=[WIDENED]),
         backend("odd", "--tools", ",".join(ODD)),
         backend("agent-device", "--tools", "click,install"),
         block("mcp_server", id="pointer", command=BACKEND, dashboard="http://127.0.0.1:1/ui"),
@@ -85,6 +93,32 @@ def test_a_rule_narrows_only_the_calls_that_match(shared, chat):
     )
     for arguments in ({"action": "read"}, {"action": "read", "dry": True, "Action": "write"}):
         assert error_code(chat.call("raw.b.sleep", **arguments)) == "permission_denied"
+
+
+def test_a_rule_that_widens_holds_in_whatever_case_its_key_comes(chat):
+    assert said(chat.call("raw.wider.echo", action="list")) == "echo"
+    for given in ({"action": "delete"}, {"action": "delete", "Action": "x"}, {"ACTION": "delete"}):
+        assert error_code(chat.call("raw.wider.echo", **given)) == "permission_denied"
+
+
+def test_no_tool_outside_the_allow_list_is_suggested(chat):
+    assert '"raw.wider.pid"' not in chat.call("raw.wider.pidd")["error"]["message"]
+
+
+def test_a_clients_name_adds_no_line_to_the_status(shared):
+    Client(shared, name="two\nlines")
+
+    assert "two lines" in shared("status", "chats").stdout
+
+
+def test_the_grant_of_a_handshake_outlasts_another_and_a_change_of_era(shared):
+    chat = Client(shared, capabilities=granting())
+    for chat.version in (LEGACY, MODERN):
+        chat.capabilities = granting("process")
+        assert "asked for in `initialize`" in chat.greet()["error"]["message"]
+        chat.capabilities = {}
+        assert "result" in chat.greet()
+        assert error_code(chat.call("raw.b.pid")) == "permission_denied"
 
 
 def test_a_grant_can_be_narrowed_and_never_widened(shared):

@@ -188,6 +188,18 @@ def test_a_strange_result_is_mended_or_fails_its_call(chat, result, expected):
     assert expected in said(chat.call("raw.old.raw", line=line))
 
 
+def test_a_null_for_structured_content_does_not_hide_the_text(chat):
+    assert "structuredContent" not in chat.call("raw.old.echo", structured=None)["result"]
+
+
+@pytest.mark.parametrize("server", ["old", "new"])
+def test_a_request_that_its_server_cannot_parse_fails(shared, chat, server):
+    line = '{"jsonrpc":"2.0","id":null,"error":{"code":-32700,"message":"too deep"}}'
+
+    assert "could not parse" in said(chat.call(f"raw.{server}.raw", line=line))
+    assert "too deep" in shared("logs", server).stdout
+
+
 def test_an_error_of_the_backend_is_relayed(chat):
     line = '{"jsonrpc":"2.0","id":ID,"error":{"code":-1,"message":"no","data":[1]}}'
 

@@ -190,6 +190,10 @@ def over_http(port):
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            if self.path.startswith("/moved?"):
+                self.send_response(307)
+                self.send_header("Location", self.path.partition("?")[2])
+                return self.end_headers()
             note(message, headers=dict(self.headers))
             session = self.headers["Mcp-Session-Id"]
             if message.get("method") == "initialize":

@@ -39,6 +39,9 @@ class Guest(Protocol):
 
     def asked(self, session: Session, request: Message) -> bool: ...
 
+    def withdraw(self, id: rpc.Id | None = None) -> None:
+        """Stop asking its client this request of the backend's, or else all of them."""
+
 
 class BackendNode(ProcessNode, Described):
     kind = "mcp"

@@ -15,6 +15,7 @@ from atenea.gateway.client import catalog, connect, handshake
 from atenea.gateway.client.session import Owner, Session
 from atenea.gateway.client.stdio import StdioSession
 from atenea.gateway.target import Redactor, Target, resolve
+from atenea.settings.decode import located
 from atenea.settings.values import format_duration
 from atenea_actors.fitness import as_unfit, guard_memory
 from atenea_supervision import lifecycle, linux
@@ -23,7 +24,7 @@ from atenea_supervision.lifecycle import Event, Phase
 from atenea_supervision.process import ProcessActor, Replace
 from atenea_supervision.spawner import Unfit
 from atenea_wire.failure import Failure, unavailable
-from atenea_wire.mcp.rpc import Message
+from atenea_wire.mcp.rpc import Id, Message
 
 if TYPE_CHECKING:
     from atenea_actors.gateway.backend import BackendNode
@@ -82,7 +83,8 @@ class Backend(ProcessActor["BackendNode"], Owner):
         node = self.node
         directory = node.context.settings.directory
         project = node.guest.project if node.guest else None
-        with as_unfit():
+        whose = "the service's" if node.context.resident else "this command's"
+        with as_unfit(), located(f"in {whose} environment"):
             self._target = resolve(node.server, directory, node.context.environment, project)
         node.redactor = Redactor(self._target.secrets)
         node.cwd = node.redactor.text(self._target.command.cwd) if self._target.command else None
@@ -135,6 +137,7 @@ class Backend(ProcessActor["BackendNode"], Owner):
 
     async def release(self) -> None:
         await super().release()
+        self.withdrew()
         session, self._session, self.node.session = self._session, None, None
         if session:
             await session.close()
@@ -151,6 +154,10 @@ class Backend(ProcessActor["BackendNode"], Owner):
 
     def asked(self, session: Session, request: Message) -> bool:
         return self.node.guest is not None and self.node.guest.asked(session, request)
+
+    def withdrew(self, id: Id | None = None) -> None:
+        if self.node.guest:
+            self.node.guest.withdraw(id)
 
     def broke(self, session: Session, reason: str, *, forgotten: bool = False) -> None:
         node = self.node
@@ -179,6 +186,7 @@ class Backend(ProcessActor["BackendNode"], Owner):
         session, self._session, node.session = self._session, None, None
         if session is None:
             return
+        self.withdrew()
         failure = unavailable(f"it was stopped during the call: {node.life.reason}")
 
         async def close() -> None:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from atenea.gateway import tools
 from atenea.gateway.client.catalog import Tool
 from atenea.gateway.menu import Menu
-from atenea.gateway.terms import Door, Terms, check_asked, terms_for
+from atenea.gateway.terms import Door, Terms, check_asked, held_to, terms_for
 from atenea.settings.mcp import McpServer
 from atenea_actors.context import Context
 from atenea_actors.gateway import dispatch
@@ -106,8 +106,9 @@ class ChatNode(Node, Described, Guarded):
             "profile": profile,
             "project": door.project and os.fsencode(door.project).decode(errors="replace"),
         }
+        client = " ".join(peer.name.split()) if peer and peer.name else None
         notes = [
-            "every client without a session" if door.stateless else row.details["client"],
+            "every client without a session" if door.stateless else client,
             profile and f"profile {profile}",
             f"holds {'+'.join(grant)}" if grant else None,
             self.tally.show(row),
@@ -285,7 +286,7 @@ class Chat(Actor[ChatNode]):
 
     def _serve(self, id: rpc.Id, method: str, params: Params, reply: Reply) -> None:
         if method == "initialize" and not self.door.stateless:
-            peer = serving.greeted(params)
+            peer = held_to(self.greeter, serving.greeted(params), self.context.settings)
             check_asked(self.context.settings, peer.grant, self.door)
             welcome = serving.welcome(peer, self.terms(peer).effects, _INSTRUCTIONS)
             self.greeter = peer
@@ -296,6 +297,7 @@ class Chat(Actor[ChatNode]):
             reply.answer(rpc.result(id, rpc.EMPTY))
             return
         peer = serving.introduced(params, None if method == "server/discover" else self.greeter)
+        peer = held_to(self.greeter, peer, self.context.settings)
         terms = self.terms(peer)
         if method == "tools/call":
             dispatch.begin(self, terms, id, params, reply)

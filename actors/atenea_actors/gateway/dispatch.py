@@ -6,13 +6,14 @@ from collections.abc import Coroutine
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from atenea.gateway.terms import Terms, block_of, ruled
+from atenea.gateway.terms import Terms, block_of
 from atenea.gateway.tools import Answer, Tool, ToolCall
 from atenea.store import incidents
+from atenea_actors.gateway.admission import admits, admits_raw
 from atenea_actors.gateway.call import Call
 from atenea_actors.gateway.raw import RawCall, refuse_unknown
 from atenea_actors.gateway.replies import Reply
-from atenea_wire.failure import Failure, Kind, denied, invalid, unavailable
+from atenea_wire.failure import Failure, Kind, invalid, unavailable
 from atenea_wire.mcp import eras, rpc, serving
 from atenea_wire.mcp.serving import Params
 
@@ -78,7 +79,7 @@ async def _route_once_listed(call: Call) -> None:
 
 
 def _route_raw(call: Call) -> None:
-    chat, terms, params = call.chat, call.terms, call.params
+    chat, terms = call.chat, call.terms
     id, _, tool = call.name[4:].partition(".")
     server = terms.settings.servers.get(id)
     if server is None or not server.raw or not tool:
@@ -86,13 +87,9 @@ def _route_raw(call: Call) -> None:
         return
     place = chat.counter.backends.node_for(server)
     call.count_in(place.tally)
-    call.effects, timeout_s = server.effects or (), server.timeout
-    if block := block_of(server, tool):
-        call.effects, params.arguments = ruled(block, params.arguments)
-        timeout_s = block.timeout or timeout_s
-    if not server.allows(tool):
-        raise denied(f'tool "{tool[:100]}" is not in the `tools` of mcp_server "{id}"')
-    if _is_admitted(call):
+    if admits_raw(call, server, tool):
+        block = block_of(server, tool)
+        timeout_s = (block and block.timeout) or server.timeout
         line = chat.line_to(server, terms.peer)
         line.submit(RawCall(call, line, tool, timeout_s))
 
@@ -102,23 +99,9 @@ def _route_own(call: Call, tool: Tool) -> None:
     if tool.withheld:
         refused = tool.withheld.kind is Kind.PERMISSION_DENIED
         call.fail(tool.withheld, None if refused else "not_offered")
-    elif _is_admitted(call):
+    elif admits(call):
         call.mark_sent()
         _run(call, _call_own(call, tool))
-
-
-def _is_admitted(call: Call) -> bool:
-    """By the chat's profile. Raises `Failure` if its grant falls short."""
-    terms = call.terms
-    if terms.profile and (key := terms.profile.hides(call.name)):
-        refusal = f'{call.name} is kept out by `{key}` of desktop_profile "{terms.profile.name}"'
-        call.fail(denied(refusal), "profile_denied")
-        return False
-    if not terms.grant.issuperset(call.effects):
-        call.chat.as_seen_by_tools(terms).require(call.name, call.effects)
-    if profile := terms.profile:
-        call.limit(profile.tool_timeout, f'the tool_timeout of profile "{profile.name}"')
-    return True
 
 
 async def _call_own(call: Call, tool: Tool) -> None:

@@ -60,7 +60,7 @@ class Questions:
         try:
             return await self._open[id]
         except asyncio.CancelledError:
-            way.tell(rpc.notification("notifications/cancelled", {"requestId": id}))
+            self._outlet.tell(rpc.notification("notifications/cancelled", {"requestId": id}))
             raise
         finally:
             del self._open[id]
@@ -132,6 +132,7 @@ class Visit:
         self.inputs = peer.inputs
         self._chat = chat
         self._modern = peer.modern
+        self._relays: dict[asyncio.Task[None], object] = {}  # With the id of each one's request
 
     def asked(self, session: Session, request: Message) -> bool:
         questions = self._chat.questions
@@ -140,10 +141,17 @@ class Visit:
         # The request does not say which call it serves, and any will carry it to the client.
         call = next((raw.call for raw in reversed(self.line.sent)), None)
         if not self._modern:
-            self._chat.task(self._relay(session, request, call.reply if call else None))
+            task = self._chat.task(self._relay(session, request, call.reply if call else None))
+            self._relays[task] = request.id
+            task.add_done_callback(self._relays.pop)
         elif call:
             questions.park(call, session, {_token(): request})
         return call is not None or not self._modern
+
+    def withdraw(self, id: rpc.Id | None = None) -> None:
+        for task, asked in self._relays.items():
+            if id in (None, asked):
+                task.cancel()
 
     async def _relay(self, session: Session, request: Message, via: Reply | None) -> None:
         answer = await self._chat.questions.ask(request.method or "", request.params, via)

@@ -11,9 +11,10 @@ from msgspec import Raw
 from atenea.gateway.client.catalog import Tool
 from atenea.gateway.client.session import Session, Unsent
 from atenea.settings.decode import suggestion
+from atenea_actors.gateway.admission import admits_raw
 from atenea_actors.gateway.backend import SENDS_MAX, BackendNode
 from atenea_actors.gateway.call import Call
-from atenea_wire.failure import Failure, not_found, unavailable
+from atenea_wire.failure import Failure, denied, not_found, unavailable
 from atenea_wire.mcp import eras, rpc
 from atenea_wire.mcp.rpc import Fields, Message
 
@@ -97,7 +98,8 @@ class RawCall:
         catalog = node.catalog
         assert catalog is not None
         if (tool := catalog.tools.get(self._name)) is None:
-            known = (f"raw.{node.server.id}.{name}" for name in catalog.tools)
+            allowed = filter(node.server.allows, catalog.tools)
+            known = (f"raw.{node.server.id}.{name}" for name in allowed)
             flaw = catalog.withheld.get(self._name)
             refuse_unknown(call, known, flaw and f"it is withheld, because {flaw}")
             return
@@ -170,11 +172,14 @@ class RawCall:
             line.pump()
 
     def _still_may(self) -> bool:
-        """A grant that was revoked while the call waited is revoked for it too."""
+        """What a reload took away while the call waited is taken from it too."""
         call, chat = self.call, self._line.chat
         try:
             call.terms = chat.terms(call.terms.peer)
-            chat.as_seen_by_tools(call.terms).require(call.name, call.effects)
+            server = call.terms.settings.servers.get(id := self._line.node.server.id)
+            if server is None or not server.raw:
+                raise denied(f'mcp_server "{id}" is no longer declared with expose = "raw"')
+            admits_raw(call, server, self._name)
         except Failure as failure:
             call.fail(failure)
         return call.open

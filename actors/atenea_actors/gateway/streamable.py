@@ -240,6 +240,8 @@ class Streamable:
 
 def _door(request: web.BaseRequest, *, stateless: bool) -> Door:
     query = request.query
+    if query.keys() - {"profile", "names"} or query.get("names", "plain") != "plain":
+        raise RpcError(rpc.INVALID_PARAMS, "the URL takes only ?profile=NAME and ?names=plain")
     plain = query.get("names") == "plain"
     return Door(profile=query.get("profile"), plain_names=plain, stateless=stateless)
 

@@ -46,6 +46,30 @@ class _Page(Struct, rename="camel"):
     ttl_ms: float | None = None
 
 
+class _Hints(Struct, rename="camel"):
+    title: str | None = None
+    read_only_hint: bool | None = None
+    destructive_hint: bool | None = None
+    idempotent_hint: bool | None = None
+    open_world_hint: bool | None = None
+
+
+class _Members(Struct):
+    properties: Fields = {}
+    required: tuple[str, ...] = ()
+
+
+_OPTIONAL = {
+    "title": str,
+    "description": str,
+    "annotations": _Hints,
+    "icons": list[Fields],
+    "outputSchema": Fields,
+    "_meta": Fields,
+}
+_AS_OBJECTS = {b"true": rpc.EMPTY, b"false": Raw(b'{"not":{}}')}  # Schemas that mean the same
+
+
 async def fetch(session: Session, *, over_http: bool) -> Catalog:
     """Raises `Failure`."""
     catalog, size_bytes = Catalog(), 0
@@ -82,11 +106,15 @@ def _examine(fields: Fields, over_http: bool) -> Tool:
     for keyword in ("anyOf", "oneOf", "allOf"):
         if keyword in schema:
             raise ValueError(f"its inputSchema has {keyword} at the top")
-    for key, kind in (("description", str), ("annotations", Fields), ("outputSchema", Fields)):
+    for key, kind in _OPTIONAL.items():
         if fields.get(key) == rpc.NULL:
             del fields[key]
         elif key in fields and rpc.peek(fields[key], kind) is None:
             raise ValueError(f"its {key} has the wrong type")
+    _drop_nulls(fields, "annotations")
+    for key in ("inputSchema", "outputSchema"):
+        _drop_nulls(fields, key, only=("properties", "required"))
+        _check_members(fields, key)
     try:
         mirrors = http.mirrors(fields["inputSchema"])
     except ValueError:
@@ -95,3 +123,22 @@ def _examine(fields: Fields, over_http: bool) -> Tool:
         mirrors = {}
     output = fields.get("outputSchema")
     return Tool(fields, mirrors, eras.legacy_output_schema(output) if output else None)
+
+
+def _drop_nulls(fields: Fields, key: str, only: tuple[str, ...] | None = None) -> None:
+    """Many servers write null for what they leave out."""
+    members = rpc.peek(fields.get(key), Fields) or {}
+    if nulls := {name for name in only or members if members.get(name) == rpc.NULL}:
+        fields[key] = Raw(rpc.encode({k: v for k, v in members.items() if k not in nulls}))
+
+
+def _check_members(fields: Fields, key: str) -> None:
+    members = rpc.peek(fields.get(key, rpc.EMPTY), _Members)
+    if members is None:
+        raise ValueError(f"`properties` or `required` in its {key} has the wrong type")
+    if all(map(rpc.is_object, members.properties.values())):
+        return
+    properties = {name: _AS_OBJECTS.get(bytes(v), v) for name, v in members.properties.items()}
+    if not all(map(rpc.is_object, properties.values())):
+        raise ValueError(f"a property in its {key} is not a schema")
+    fields[key] = Raw(rpc.encode({**rpc.decode_fields(fields[key]), "properties": properties}))

@@ -7,6 +7,7 @@ import contextlib
 import os
 from collections.abc import Coroutine
 from typing import Any
+from urllib.parse import urljoin, urlsplit
 
 import aiohttp
 from msgspec import Raw
@@ -20,6 +21,8 @@ from atenea_wire.mcp.rpc import RpcError
 _CONNECT_S = 10.0
 _GOODBYE_S = 1.0
 _POSTS_MAX = 1024  # Notifications and answers on their way
+_REDIRECTS = (301, 302, 303, 307, 308)
+_MOVES_MAX = 5
 _TROUBLE = (aiohttp.ClientError, OSError, ValueError)
 
 
@@ -27,6 +30,7 @@ class HttpSession(Session):
     def __init__(self, owner: Owner, url: str, headers: dict[str, str]) -> None:
         super().__init__(owner)
         self._url = url
+        self._moves = 0
         self._session_id: str | None = None
         self._requests: dict[int, asyncio.Task[None]] = {}
         self._posts: set[asyncio.Task[None]] = set()
@@ -140,6 +144,10 @@ class HttpSession(Session):
     async def _converse(self, id: int, line: bytes, headers: dict[str, str]) -> None:
         events = http.EventReader()
         async with self._post(line, headers) as response:
+            if response.status in _REDIRECTS:
+                self._move(response)
+                await self._converse(id, line, headers)
+                return
             if not self.version and http.METHOD not in headers:
                 self._session_id = response.headers.get(http.SESSION)
             if response.status != 200 or response.content_type != http.EVENT_STREAM:
@@ -153,6 +161,18 @@ class HttpSession(Session):
             with contextlib.suppress(*_TROUBLE):  # The request did arrive, so it is not `Unsent`.
                 async with self._get(after) as response:
                     await self._read_events(response, events, id)
+
+    def _move(self, response: aiohttp.ClientResponse) -> None:
+        """Many servers send /mcp on to /mcp/. Raises `Failure` for all but such a move."""
+        here = urlsplit(self._url)
+        there = urlsplit(urljoin(self._url, response.headers.get("Location", "")))
+        self._moves += 1
+        near = all(getattr(here, k) == getattr(there, k) for k in ("scheme", "hostname", "port"))
+        if self.version or response.status < 307 or not near or self._moves > _MOVES_MAX:
+            raise unavailable(
+                f"it redirects (HTTP status {response.status}); write its final address in `url`"
+            )
+        self._url = there._replace(netloc=here.netloc).geturl()
 
     async def _read_whole(self, response: aiohttp.ClientResponse, id: int) -> None:
         body = await self._body(response)

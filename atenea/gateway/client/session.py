@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from msgspec import Raw
 
-from atenea_wire.failure import Failure, Kind
+from atenea_wire.failure import Failure, Kind, unavailable
 from atenea_wire.mcp import eras, rpc
 from atenea_wire.mcp.http import Mirrors
 from atenea_wire.mcp.rpc import Fields, Message, RpcError
@@ -44,6 +44,9 @@ class Owner:
         """Whether it takes on a request of the server's, which it then answers with `post`."""
         return False
 
+    def withdrew(self, id: rpc.Id) -> None:
+        """The server no longer wants an answer to this request of its own."""
+
     def broke(self, session: Session, reason: str, *, forgotten: bool = False) -> None:
         """The session is of no more use. `forgotten`: the server is well, but has lost it."""
 
@@ -59,6 +62,7 @@ class Session(ABC):
         self.heard = 0  # How many messages the server has sent
         self.abandoned_at = -1  # `heard`, when a request was last given up on
         self._last_id = 0
+        self._listen_id = 0
         self._ended: Failure | None = None
 
     @abstractmethod
@@ -106,6 +110,8 @@ class Session(ABC):
         if self._ended:
             raise Unsent(self._ended.message)
         self._last_id = id = self._last_id + 1
+        if method == "subscriptions/listen":
+            self._listen_id = id
         if progress:
             params.setdefault("_meta", {})["progressToken"] = id
         if self.modern or method == "server/discover":
@@ -159,6 +165,8 @@ class Session(ABC):
         if message.method is None:
             if waiter := self.pending.pop(message.id, None):  # type: ignore[arg-type]
                 waiter.answered(message)
+            elif message.error and not isinstance(message.id, int | str):
+                self._complained(message.error)
         elif isinstance(message.id, int | str):  # Its ids are its own, even where they equal ours.
             self._answer(message.id, message)
         elif message.method == "notifications/progress":
@@ -169,6 +177,17 @@ class Session(ABC):
             self.owner.tools_changed()
         elif message.method == "notifications/message":
             self.owner.said(bytes(message.params) + b"\n")
+        elif message.method == "notifications/cancelled":
+            params = rpc.peek(message.params, Fields) or {}
+            if (id := rpc.peek(params.get("requestId"), rpc.Id)) is not None:
+                self.owner.withdrew(id)
+
+    def _complained(self, error: rpc.Error) -> None:
+        """With no id, which is how a server answers a request that it cannot parse."""
+        self.owner.said(rpc.error(None, error) + b"\n")
+        suspects = self.pending.keys() - {self._listen_id}
+        if error.code == rpc.PARSE_ERROR and len(suspects) == 1:
+            self._fail(suspects.pop(), unavailable("it could not parse the request; see its log"))
 
     def _answer(self, id: rpc.Id, request: Message) -> None:
         if request.method == "ping":

@@ -80,7 +80,9 @@ def call_result(result: dict[str, Any], version: str, wrapped: bool) -> dict[str
         meta.pop(SERVER_INFO, None)
         result |= {"_meta": meta} if meta else {}
     structured = result.get("structuredContent")
-    if structured and (wrapped or not rpc.is_object(structured)):
+    if structured == rpc.NULL and not wrapped:  # Some clients would show it in place of the text.
+        del result["structuredContent"]
+    elif structured and (wrapped or not rpc.is_object(structured)):
         result["structuredContent"] = {_WRAPPER: structured}
     if version < WITH_EVERY_CONTENT and (blocks := rpc.peek(result.get("content"), list[Fields])):
         result["content"] = [_readable(block, version) for block in blocks]
