@@ -74,30 +74,30 @@ class Sieve:
         self.strays = self.withheld = 0
 
     def sift(self, result: dict[str, Any]) -> dict[str, Any]:
-        sifted = dict(result)
-        for field in self._fields:
-            if field.name not in result or ("path", "string") not in (
-                (each.name, each.type) for each in field.field
-            ):
+        return self._within(self._fields, result)
+
+    def _within(self, fields: tuple[Field, ...], record: dict[str, Any]) -> dict[str, Any]:
+        sifted = dict(record)
+        for field in fields:
+            if not field.field or field.name not in record:
                 continue
             if field.type == "record_list":
-                sifted[field.name] = [
-                    row for each in result[field.name] if (row := self._row(each))
-                ]
-            elif row := self._row(result[field.name]):
+                rows = (self._row(field, each) for each in record[field.name])
+                sifted[field.name] = [row for row in rows if row is not None]
+            elif (row := self._row(field, record[field.name])) is not None:
                 sifted[field.name] = row
             else:
                 raise denied("the answer lies in a file that is sensitive or out of scope")
         return sifted
 
-    def _row(self, row: dict[str, Any]) -> dict[str, Any] | None:
-        if "path" not in row:
-            return row
+    def _row(self, field: Field, row: dict[str, Any]) -> dict[str, Any] | None:
+        if not isinstance(row.get("path"), str):
+            return self._within(field.field, row)
         # A row that names a repository may be of another one, where the scope means nothing.
         path, sensitive = self._place(row["path"], "repository" in row)
         self.withheld += sensitive
         self.strays += path is None and not sensitive
-        return None if path is None else row | {"path": path}
+        return None if path is None else self._within(field.field, row) | {"path": path}
 
     def _judge(self, written: str, foreign: bool) -> tuple[str | None, bool]:
         """The path relative to the root if it may be shown, and whether it is sensitive."""

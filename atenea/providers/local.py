@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 import msgspec
@@ -38,9 +39,11 @@ class _Local:
         query = read_query(question.payload, bounds, table.skip_dirs, table.match_limit)
         if rg := find_program("rg", question.environment):
             version = await self._versions.of(rg, question.environment)
-            command = Command([rg, *_arguments(query)], root, question.environment)
+            # Under a relative scope, ripgrep before 15 misreads the ignore files above it.
+            top = os.path.join(root, "") if any(query.targets) else "./"
+            command = Command([rg, *_arguments(query, top)], root, question.environment)
             ran = await self._host.run(command) if query.targets else Ran(1, b"", "")
-            answer = await _read(ran, query, root, rg)
+            answer = await _read(ran, query, root, rg, top)
         else:
             version, answer = f"atenea {VERSION}", await scan(self._host, question, job.Job(query))
         answer.tool_version = version
@@ -54,18 +57,19 @@ async def scan(host: Host, question: Question, work: job.Job) -> Answer:
     return await _read(ran, work.query, root, "the built-in search")
 
 
-async def _read(ran: Ran, query: Query, root: str, engine: str) -> Answer:
+async def _read(ran: Ran, query: Query, root: str, engine: str, top: str = "./") -> Answer:
     if ran.code == 2 and _BAD_PATTERN.search(ran.err):
-        raise invalid(f"query: {ran.err}")
+        cause = "".join(re.findall(r"\nerror:( .*)", ran.err)[-1:])  # A summary has only one line.
+        raise invalid("query: " + ran.err.replace("\n", f"{cause}\n", 1))
     if ran.code not in (None, 0) and (ran.err or ran.code not in (1, 2)):
         raise unavailable(f"{engine} failed with status {ran.code}\n{ran.err}".strip())
-    answer = await listing.answer(ran, query, root)
+    answer = await listing.answer(ran, query, root, top)
     if ran.code == 2:
         answer.notices.append("some files or directories could not be read, and were not searched")
     return answer
 
 
-def _arguments(query: Query) -> list[str]:
+def _arguments(query: Query, top: str) -> list[str]:
     words = [*_FLAGS, f"--max-count={query.limit + 1}"]
     words += ["--fixed-strings"] * (not query.regex) + ["--word-regexp"] * query.whole_word
     words += ["--ignore-case"] * (not query.match_case)
@@ -76,4 +80,4 @@ def _arguments(query: Query) -> list[str]:
     words += [f"--glob=!{each}" for each in query.sensitive if _NAME_OR_SUFFIX.fullmatch(each)]
     if query.suffixes:  # As a type, since a glob would outrank the ignore files.
         words += [f"--type-add=asked:*{suffix}" for suffix in query.suffixes] + ["--type=asked"]
-    return [*words, "--regexp", query.text, "--", *(f"./{target}" for target in query.targets)]
+    return [*words, "--regexp", query.text, "--", *(top + target for target in query.targets)]

@@ -6,15 +6,17 @@ and may never name something to launch or loosen a guard.
 
 from __future__ import annotations
 
+import glob
 import os
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 from msgspec import Meta, structs
 
+from atenea import paths
 from atenea.catalog.fields import Field
 from atenea.catalog.model import Rule, check_rules
-from atenea.confinement import Confinement
+from atenea.confinement import Confinement, inside
 from atenea.settings.agents import AgentBlock, AgentType
 from atenea.settings.decode import (
     Document,
@@ -89,6 +91,7 @@ class _File(Table, frozen=True):
 def applied(settings: Settings, repository: Repository, environment: Mapping[str, str]) -> Settings:
     """`settings` as they stand in `repository`. Its amended facts are in `.overlay`."""
     root = repository.root
+    settings = _guarding_own_files(settings, root)
     if environment.get("ATENEA_LOCAL_CONFIG") == "0" or not os.path.isdir(f"{root}/{DIRECTORY}"):
         return settings
     if not repository.declared and not os.path.lexists(f"{root}/.git"):
@@ -102,6 +105,19 @@ def applied(settings: Settings, repository: Repository, environment: Mapping[str
         if refusals := [f"{key}: {why}" for key in keys if (why := _refusal(key))]:
             raise invalid("; ".join(refusals))
         return _merge(settings, repository, convert(document, _File), path, tuple(keys))
+
+
+def _guarding_own_files(settings: Settings, root: str) -> Settings:
+    """A repository of dotfiles may hold Atenea's settings, tokens and backups."""
+    file = settings.file
+    own = (os.path.dirname(paths.default_settings()), paths.state(), file.backup.directory)
+    held = [found for path in own if (found := inside(root, os.path.realpath(path)))]
+    if not held:
+        return settings
+    patterns = [f"/{glob.escape(path)}/" for path in held]
+    patterns += [f"/{glob.escape(path)}.atenea-*/" for path in held]  # What a restore keeps
+    security = Security(tuple(dict.fromkeys((*settings.sensitive, *patterns))))
+    return structs.replace(settings, file=structs.replace(file, security=security))
 
 
 def _keys(document: Document) -> Iterator[str]:

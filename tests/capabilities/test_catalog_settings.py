@@ -5,6 +5,7 @@ import tomli_w
 from msgspec import structs
 
 from atenea.commission import overview
+from atenea.providers.registry import BUILT
 from atenea.settings import load
 from atenea.settings.show import effective
 from atenea_wire.failure import Failure, Kind
@@ -81,7 +82,6 @@ def test_drift_names_missing_implementations_and_not_dropped_capabilities(tmp_pa
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('[orchestrator]\nrunners = ["claudecode"]', '"claudecode" is not built yet'),
         ('[orchestrator]\nrunners = ["serena"]', '"serena" is retired'),
         ('[orchestrator]\nrunners = ["locl"]', 'did you mean "local"'),
         ('[orchestrator]\nrunners = ["omp", "omp"]', "listed twice"),
@@ -131,3 +131,9 @@ def test_a_bad_table_is_refused_with_its_cause(text, message, monkeypatch):
         settings(EXTENDS, text)
     assert refused.value.kind is Kind.INVALID_INPUT
     assert message in refused.value.message
+
+
+def test_a_runner_that_is_not_built_cannot_be_attached(monkeypatch):
+    monkeypatch.delitem(BUILT, "omp")
+    with pytest.raises(Failure, match='"omp" is not built yet'):
+        settings(EXTENDS, '[orchestrator]\nrunners = ["omp"]')

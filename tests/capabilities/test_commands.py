@@ -28,6 +28,17 @@ def test_a_fresh_install_searches_learns_and_explains_without_a_service(atenea):
     assert (row["root"], row["attempts"], row["failures"]) == (str(root), 3, 0)
 
 
+def test_a_repository_that_holds_ateneas_own_directories_does_not_show_them(atenea):
+    own = ("[c]/atenea/atenea.toml", "s/atenea/mcp.token", "s/atenea-backups/1/config/atenea.toml")
+    files = dict.fromkeys((*own[1:], "s/atenea.atenea-previous/mcp.token", "s/other"), "needle")
+    root = repository(
+        atenea.home / "dots", files | {own[0]: f'contract = "3.6.0" # needle\n{EXTENDS}'}
+    )
+    places = {"XDG_CONFIG_HOME": str(root / "[c]"), "XDG_STATE_HOME": str(root / "s")}
+    found = step(atenea, *SEARCH, cwd=root, env=places)
+    assert [row["path"] for row in found["result"]["matches"]] == ["s/other"]
+
+
 def test_the_service_answers_refuses_and_shows_what_it_did(atenea):
     root = repository(atenea.home / "api", {"a.py": "needle\n", "b.sql": "needle\n"})
     atenea.start()
@@ -46,6 +57,9 @@ def test_the_service_answers_refuses_and_shows_what_it_did(atenea):
         ((*SEARCH, "--set", "scope=.."), 6, "outside the repository"),
         (("select", "web.fetch"), 4, "no attached runner"),
         (("metrics", "clear"), 2, "either --all"),
+        (("metrics", "clear", "--capability", "code.serch"), 3, 'did you mean "code.search"'),
+        (("metrics", "--implementation", "nope"), 3, "declared or measured"),
+        (("metrics", "flush", "--capability", "code.search"), 2, "takes no filter"),
     ]:
         assert message in atenea(*words, code=code, cwd=root, input="").stderr
     lines = [" ".join(line.split()) for line in atenea("status").stdout.splitlines()]

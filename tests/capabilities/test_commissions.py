@@ -202,6 +202,19 @@ def test_rows_that_are_sensitive_outside_or_out_of_scope_reach_no_answer(bench):
     assert len(bench.asked) == 1
 
 
+def test_rows_inside_other_rows_are_sifted_too(bench):
+    rows = {"name": "rows", "type": "record_list", "field": [{"name": "path", "type": "string"}]}
+    output = [{"name": "groups", "type": "record_list", "field": [rows]}]
+    inputs = [{"name": "query", "type": "string"}]
+    capability = block(
+        "capability", id="x.y", version="1.0.0", summary="s", input=inputs, output=output
+    )
+    bench.declare(capability, provider("p", {"t": "x.y"}))
+    found = [{"path": path} for path in (".env", "/etc/passwd", "a")]
+    bench.answer = lambda question: Answer(result={"groups": [{"rows": found}, {}]})
+    assert bench.ask("x.y").result == {"groups": [{"rows": found[2:]}, {}]}
+
+
 def test_a_question_about_a_sensitive_file_is_refused_aloud(bench):
     bench.declare(provider("p", {"t": "symbol.overview"}))
     assert ".env is sensitive" in bench.ask("symbol.overview", file=".env").failure

@@ -77,6 +77,7 @@ def root(tmp_path_factory):
     (root / "link-out").symlink_to(root.parent / "outside")
     (root / "link-file").symlink_to(root.parent / "outside/secret")
     (root / "link-env").symlink_to(".env")
+    (root / "link-latin").symlink_to("caf\udce9")
     os.mkfifo(root / "fifo")
     return root
 
@@ -133,6 +134,7 @@ def test_options(root, payload, expected):
         ({"query": "a", "context_lines": -1}, Kind.INVALID_INPUT),
         ({"query": "a", "file_types": ["py,md"]}, Kind.INVALID_INPUT),
         ({"query": "a", "scope": ["fifo"]}, Kind.INVALID_INPUT),
+        ({"query": "a", "scope": ["link-latin"]}, Kind.INVALID_INPUT),
         ({"query": "a", "scope": ["absent"]}, Kind.NOT_FOUND),
         ({"query": "a", "scope": ["../outside"]}, Kind.PERMISSION_DENIED),
         ({"query": "a", "scope": ["link-out"]}, Kind.PERMISSION_DENIED),
@@ -209,8 +211,54 @@ def test_both_engines_read_ignore_files_alike(tmp_path, seed):
             if chance.random() < 0.25:
                 kind = chance.choice([".gitignore"] * 4 + [".ignore", ".rgignore", ".git/HEAD"])
                 files[f"{directory}/{kind}"] = rules()
-    found = places(both(repository(tmp_path / "repo", files), query="needle"))
+    found = places(both(root := repository(tmp_path / "repo", files), query="needle"))
     assert 0 < len(found) < list(files.values()).count("needle")
+    assert places(both(root, query="needle", scope=list(map(str, range(25))))) == found
+
+
+def test_a_scope_obeys_the_ignore_files_above_it(tmp_path):
+    files = dict.fromkeys(("src/a", "src/gen/b", "src/deep/c.log", "src/deep/d"), "needle")
+    root = repository(tmp_path / "repo", files | {".gitignore": "/src/gen\nsrc/deep/*.log\n"})
+    found = places(both(root, query="needle", scope=["src"]))
+    assert found == [("src/a", 1, 1), ("src/deep/d", 1, 1)]
+    assert places(both(root, query="needle", scope=["src/deep"])) == found[1:]
+
+
+def test_an_ignore_pattern_cannot_stall_a_search(tmp_path):
+    files = {".gitignore": "*a" * 30 + "*b\n", ".ignore": "# none\n", "a" * 90: "needle"}
+    root = repository(tmp_path / "repo", files)
+    assert places(both(root, query="needle")) == [("a" * 90, 1, 1)]
+
+
+def test_a_name_that_looks_like_an_engines_message_leads_to_no_other_file(tmp_path):
+    said = 'a: binary file matches (found "\\0" byte around offset 3)\n'
+    names = sorted(["a", f"{said}xx../outside/notes", f"{said}\n./link/notes", f"{said}k"])
+    files = dict.fromkeys(names, "c") | {"../outside/notes": "c\ncanary\n"}
+    root = repository(tmp_path / "repo", files | {"late": "x\n" * 50_000 + "\0c\n"})
+    (root / "link").symlink_to(tmp_path / "outside")
+    answer = both(root, query="c")
+    assert [(row["path"], row["snippet"]) for row in answer.result["matches"]] == [
+        (name, "c") for name in names
+    ]
+    assert "canary" not in str(both(root, query="c", scope=["a", f"{said}\n."]).result)
+    (root / "z").mkdir()
+    (root / "z/a").write_text("c")
+    assert places(both(root, query="c", scope=["a", "late", "z"])) == [("a", 1, 1), ("z/a", 1, 1)]
+
+
+def test_a_long_line_is_cut_between_characters_and_a_code_point_can_be_escaped(tmp_path):
+    root = repository(tmp_path / "repo", {"a": "語" * 900 + "ß" + "語" * 900 + "\n" + "語" * 900})
+    for query in (r"\u00df", r"[\u{df}]"):
+        (row,) = both(root, query=query, regex=True).result["matches"]
+        assert set(row["snippet"]) == set("語ß…\n")
+
+
+@needs_rg
+def test_the_first_line_of_a_refusal_says_what_is_wrong_with_the_expression(root):
+    for path, query, cause in [(os.path.dirname(RG), "(", "unclosed"), ("", r"\<a", "whole_word")]:
+        with pytest.raises(Failure) as refused:
+            search(root, path, query=query, regex=True)
+        assert cause in refused.value.message.partition("\n")[0]
 
 
 def test_omp_that_is_missing_or_is_something_else_is_unavailable(root):

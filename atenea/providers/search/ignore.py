@@ -8,6 +8,8 @@ import os
 import re
 from collections.abc import Collection
 
+import re2
+
 from atenea import paths
 
 _TOKEN = re.compile(rb"\\.|\[[!^]?\]?[^\]]*\]|(?<![^/])\*\*(?:/|\Z)|\*+|.", re.DOTALL)
@@ -23,16 +25,24 @@ class Patterns:
         self._skip = len(directory.rstrip(b"/")) + 1
         lines = text.removeprefix(codecs.BOM_UTF8).split(b"\n")
         rules = [rule for line in reversed(lines) if (rule := _rule(line.removesuffix(b"\r")))]
-        self._by_kind = [
-            (re.compile(b"|".join(b"(%s)" % regex for regex, _, _ in some) or b"(?!)", re.S), some)
-            for some in ([rule for rule in rules if not rule[2]], rules)
-        ]
+        options = re2.Options()  # With a backtracking engine, a few stars could stall a search.
+        options.encoding, options.dot_nl = re2.Options.Encoding.LATIN1, True
+        options.log_errors, options.max_mem = False, 256 << 20
+        self._set = re2.Set.FullMatchSet(options)
+        self._rules: list[tuple[bool, bool]] = []
+        for regex, negated, directories_only in rules:
+            with contextlib.suppress(re2.error):  # Such as an unclosed bracket
+                self._set.Add(regex)
+                self._rules.append((negated, directories_only))
+        self._set.Compile()
 
     def verdict(self, path: bytes, is_directory: bool) -> bool | None:
         """True to ignore it, False to keep it, and None if no pattern matches."""
-        regex, rules = self._by_kind[is_directory]
-        match = regex.fullmatch(path, self._skip)
-        return not rules[match.lastindex - 1][1] if match and match.lastindex else None
+        for index in sorted(self._set.Match(path[self._skip :]) or ()):
+            negated, directories_only = self._rules[index]
+            if is_directory or not directories_only:
+                return not negated
+        return None
 
 
 def _rule(line: bytes) -> tuple[bytes, bool, bool] | None:
@@ -44,10 +54,6 @@ def _rule(line: bytes) -> tuple[bytes, bool, bool] | None:
     negated, directories_only = line.startswith(b"!"), line.endswith(b"/")
     glob = line.removeprefix(b"!").removesuffix(b"/")
     regex = _translate(glob.removeprefix(b"/") if b"/" in glob else b"**/" + glob)
-    try:
-        re.compile(regex)
-    except re.error:
-        return None  # Such as an unclosed bracket
     return regex, negated, directories_only
 
 

@@ -1,12 +1,13 @@
 r"""From an engine's output to the rows of `code.search`.
 
 Both engines print what ripgrep does with `--heading --null`: for each file `./PATH\0`, then a
-line `NUMBER:COLUMN:OFFSET:TEXT` for each match.
+line `NUMBER:COLUMN:OFFSET:TEXT` for each match, perhaps a line about a NUL, and a blank line.
 """
 
 from __future__ import annotations
 
 import asyncio
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -20,12 +21,13 @@ from atenea.render.text import count
 _ANSWER_MAX_BYTES = 16 << 20
 _ROWS_A_TURN = 500
 _ROW = re.compile(rb"^([0-9]+):([0-9]+):([0-9]+):(.*)", re.MULTILINE)
-_BINARY = re.compile(rb'.*\(found "\\0" byte around offset [0-9]+\)\n+', re.DOTALL)
+_AFTER_ROWS = re.compile(rb"\n(?![0-9])")
+_BINARY = re.compile(rb': [^\n/]*\(found "\\0" byte around offset [0-9]+\)\n+')
 
 
-async def answer(ran: Ran, query: Query, root: str) -> Answer:
-    """Ordered by path and line, so that a cut answer is the same each time."""
-    reader = _Reader(query, root)
+async def answer(ran: Ran, query: Query, root: str, top: str) -> Answer:
+    """Ordered by path and line. `top` is how the engine spells the root, with its slash."""
+    reader = _Reader(query, root, os.fsencode(top))
     matches: list[dict[str, Any]] = []
     out = ran.out
     cut = None
@@ -54,13 +56,15 @@ async def answer(ran: Ran, query: Query, root: str) -> Answer:
 
 
 class _Reader:
-    def __init__(self, query: Query, root: str) -> None:
+    def __init__(self, query: Query, root: str, top: bytes) -> None:
+        self._root, self._top = os.fsencode(os.path.join(root, "")), top
+        self._targets = [top + os.fsencode(target) for target in query.targets if target]
         self._sensitive = query.sensitive
         self.snippets = Snippets(root, query.context_lines)
         self.binary = self.size_bytes = 0
 
     def rows(self, out: bytes) -> Iterator[dict[str, Any]]:
-        for name, block, binary in sorted(_files(out)):
+        for name, block, binary in sorted(self._files(out)):
             path = name.decode(errors="backslashreplace")
             if is_sensitive(path, self._sensitive):
                 continue
@@ -72,19 +76,26 @@ class _Reader:
                 snippet = around.decode(errors="replace")
                 yield {"path": path, "line": int(number), "column": int(column), "snippet": snippet}
 
+    def _files(self, out: bytes) -> Iterator[tuple[bytes, bytes, bool]]:
+        """Each file's path and lines, and whether the search met a NUL in it.
 
-def _files(out: bytes) -> Iterator[tuple[bytes, bytes, bool]]:
-    """Each file's path and lines, and whether the search met a NUL in it.
+        A name may look like a message about a NUL, so one is read only where no name can stand.
+        """
+        heading, *chunks = out.split(b"\0")
+        for chunk in chunks:
+            path, sure = heading.lstrip(b"\n"), True
+            # A file that was asked for by name may get that message, and no heading.
+            while b"\n" in path and (end := sum(_said(path, each) for each in self._targets)):
+                path, sure = path[end:], False
+            end = found.end() if (found := _AFTER_ROWS.search(chunk)) else len(chunk)
+            heading = chunk[end:]
+            heading = heading[(binary := _said(heading, path)) :]
+            name = path[len(self._top) :]
+            if sure or os.path.realpath(whole := self._root + name) == whole:
+                yield name, chunk[:end], bool(binary)
 
-    A path may hold newlines, but it starts with ./ and a numbered line does not.
-    """
-    heading, *chunks = out.split(b"\0")
-    for chunk in chunks:
-        path = heading[message.end() :] if (message := _message(heading)) else heading
-        end = chunk.find(b"\n./") + 1 or len(chunk)
-        heading = chunk[end:]
-        yield path[2:], chunk[:end], heading.startswith(path + b": ") and bool(_message(heading))
 
-
-def _message(heading: bytes) -> re.Match[bytes] | None:
-    return _BINARY.match(heading) if b"\n" in heading else None
+def _said(text: bytes, path: bytes) -> int:
+    """The length of the message about a NUL in `path` that `text` begins with, or 0."""
+    message = text.startswith(path) and _BINARY.match(text, len(path))
+    return message.end() if message else 0

@@ -12,6 +12,7 @@ from atenea_wire.failure import invalid
 # RE2's own classes are ASCII, and ripgrep's are Unicode.
 _CLASSES = {"w": r"\pL\pM\p{Nd}\p{Nl}\p{Pc}", "d": r"\p{Nd}", "s": r"\s\v\x{85}\pZ"}
 _NOT_WORD = f"[^{_CLASSES['w']}]"
+_CODE_POINT = re.compile(r"\\(?:[uU]\{(\w+)\}|u(\w{4})|U(\w{8})|.)", re.DOTALL)
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]\\])*\]", re.DOTALL)
 
 
@@ -24,7 +25,7 @@ class Pattern:
         options = re2.Options()
         options.case_sensitive, options.never_nl = query.match_case, True
         options.log_errors, options.max_mem = False, 256 << 20
-        source = _TOKEN.sub(_in_unicode, query.text) if query.regex else re2.escape(query.text)
+        source = _translate(query.text) if query.regex else re2.escape(query.text)
         try:
             self._regex = re2.compile(f"(?m){source}".encode(), options)
             if query.whole_word:
@@ -42,12 +43,19 @@ class Pattern:
         return int(match.start(self._group)) if match else -1
 
 
+def _translate(regex: str) -> str:
+    spelled = _CODE_POINT.sub(lambda m: rf"\x{{{m[m.lastindex]}}}" if m.lastindex else m[0], regex)
+    return _TOKEN.sub(_in_unicode, spelled)
+
+
 def _in_unicode(match: re.Match[str]) -> str:
     token = match[0]
     if token.startswith("["):
         return re.sub(r"\\(.)", lambda inner: _CLASSES.get(inner[1], inner[0]), token)
     if token == r"\n":
         raise invalid("regex parse error: a match lies on one line, so it holds no newline")
+    if token in (r"\<", r"\>"):  # RE2 would look for the character itself.
+        raise invalid(rf"regex parse error: {token} is not supported; write \b, or use whole_word")
     if members := _CLASSES.get(token[1].lower()):
         return f"[{'^' * token[1].isupper()}{members}]"
     return token

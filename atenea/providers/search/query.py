@@ -83,6 +83,8 @@ def _target(path: str, bounds: Confinement) -> str | None:
         relative = Confinement(bounds.root, ()).resolve(path)
     except Failure as failure:
         raise Failure(failure.kind, f"scope: {failure.message}") from None
+    if relative.encode(errors="replace").decode() != relative:
+        raise invalid(f"scope: {path} leads to a name that is not UTF-8; search its parent")
     spelled = os.path.normpath(path)
     hidden = any(is_sensitive(name, bounds.sensitive) for name in (relative, spelled))
     return None if relative and hidden else relative

@@ -15,6 +15,7 @@ _UTF16_MAX_BYTES = 8 << 20
 _LEAD_BYTES = 200  # Of a long line, how much is shown before its match
 _READ_ONLY = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 _MORE = "…".encode()
+_CONTINUATIONS = bytes(range(0x80, 0xC0))
 
 
 class Snippets:
@@ -41,7 +42,7 @@ class Snippets:
         if len(line) > LINE_MAX_BYTES and column > LINE_MAX_BYTES - _LEAD_BYTES:
             start = self._seek(offset + column - 1) - _LEAD_BYTES
             if part := self._text[start : start + LINE_MAX_BYTES + 1].partition(b"\n")[0]:
-                shown[before.count(b"\n")] = _MORE + _shorten(part)
+                shown[before.count(b"\n")] = _MORE + _shorten(part).lstrip(_CONTINUATIONS)
         return b"\n".join(shown)
 
     def _context(self, offset: int, line: bytes) -> tuple[bytes, bytes]:
@@ -88,6 +89,9 @@ class Snippets:
 
 
 def _shorten(line: bytes) -> bytes:
-    return (
-        line.removesuffix(b"\r") if len(line) <= LINE_MAX_BYTES else line[:LINE_MAX_BYTES] + _MORE
-    )
+    if len(line) <= LINE_MAX_BYTES:
+        return line.removesuffix(b"\r")
+    end = LINE_MAX_BYTES
+    while line[end] in _CONTINUATIONS and end > LINE_MAX_BYTES - 3:  # Between two characters
+        end -= 1
+    return line[:end] + _MORE
