@@ -23,6 +23,7 @@ from atenea.store.backups import Manifest
 from atenea.store.chores import Copy
 from atenea.store.files import write_atomically
 from atenea.store.spool import Spool, identity
+from atenea_wire.failure import unavailable
 
 if TYPE_CHECKING:
     from atenea.store.base import Base
@@ -50,7 +51,8 @@ def _take(chore: Copy, directory_fd: int) -> str:
         if backups.taken_at(name.removeprefix(".").removesuffix(".partial")) and name[0] == ".":
             shutil.rmtree(os.path.join(chore.directory, name))
     older = backups.names(chore.directory)
-    while (name := time.strftime(backups.NAME_FORMAT, time.gmtime(time.time()))) in older:
+    taken = os.listdir(chore.directory)
+    while (name := time.strftime(backups.NAME_FORMAT, time.gmtime(time.time()))) in taken:
         time.sleep(1 - time.time() % 1)
     draft, final = (os.path.join(chore.directory, each) for each in (f".{name}.partial", name))
     os.mkdir(draft)
@@ -152,4 +154,7 @@ def _copy_sqlite(source: str, target: str) -> None:
         contextlib.closing(sqlite3.connect(source, timeout=30)) as original,
         contextlib.closing(sqlite3.connect(target)) as copy,
     ):
-        original.backup(copy)
+        try:
+            original.backup(copy)
+        except sqlite3.DatabaseError as error:
+            raise unavailable(f"{source} could not be copied: {error}") from None

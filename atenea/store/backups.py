@@ -11,8 +11,9 @@ import time
 import msgspec
 
 from atenea.confinement import inside
+from atenea.settings.upkeep import BASE_NAME
 from atenea.store.formats import refuse_newer
-from atenea.store.spool import read_from
+from atenea.store.spool import Spool, read_from
 from atenea_wire import presence
 from atenea_wire.failure import invalid, not_found, unavailable
 
@@ -39,12 +40,13 @@ class Listed(msgspec.Struct, frozen=True):
 
 
 def names(directory: str) -> list[str]:
-    """Newest first. One that is still being made has another kind of name."""
+    """Newest first. The directory may be shared, so only what has a manifest is ours."""
     try:
         found = os.listdir(directory)
     except OSError:  # Taking one will say why.
         return []
-    return sorted((name for name in found if taken_at(name) is not None), reverse=True)
+    dated = (name for name in found if taken_at(name) is not None)
+    return sorted((n for n in dated if os.path.isfile(f"{directory}/{n}/{MANIFEST}")), reverse=True)
 
 
 def taken_at(name: str) -> int | None:
@@ -103,6 +105,37 @@ def restore(directory: str, name: str, target: str, *, replace: bool) -> None:
         os.rename(draft, target)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def put_in_place(root: str, base: str, receipts: str) -> list[str]:
+    """Move out of a restored root what the settings keep elsewhere, and say what was done.
+
+    Nothing there is replaced, since `promote` could not bring it back.
+    """
+    import shutil
+
+    def move(source: str, target: str) -> None:
+        os.makedirs(os.path.dirname(target), mode=0o700, exist_ok=True)
+        os.rename(shutil.move(source, f"{target}.{os.getpid()}.tmp"), target)
+
+    said, ours, theirs = [], Spool(f"{root}/{BASE_NAME}"), Spool(base)
+    if inside(root, os.path.realpath(base)) is None and os.path.exists(ours.base):
+        if any(map(os.path.lexists, (base, f"{base}.wal"))):
+            said.append(
+                f"the base at {base} was NOT replaced; move it away and restore again to use "
+                "the backup's"
+            )
+        else:
+            theirs.create()
+            move(ours.summary, theirs.summary)
+            move(ours.base, base)
+            said.append(f"the base is back at {base}")
+    if inside(root, os.path.realpath(receipts)) is None and os.path.isdir(runs := f"{root}/runs"):
+        lost = [name for name in os.listdir(runs) if not os.path.lexists(f"{receipts}/{name}")]
+        for name in lost:
+            move(f"{runs}/{name}", f"{receipts}/{name}")
+        said += [f"the missing receipts are back in {receipts}"] * bool(lost)
+    return said
 
 
 def promote(target: str) -> None:

@@ -50,7 +50,7 @@ def main() -> None:
         done = perform(msgspec.json.decode(sys.stdin.buffer.read(), type=chores.Chore))
     except Failure as failure:
         done = Done(failure.message, failure.kind)
-    except (OSError, sqlite3.OperationalError) as error:
+    except (OSError, sqlite3.DatabaseError) as error:
         done = Done(str(error), Kind.UNAVAILABLE)
     sys.stdout.buffer.write(msgspec.json.encode(done))
 

@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import time
+from datetime import datetime
 
 import duckdb
 import psutil
@@ -89,3 +91,29 @@ def test_a_full_disk_costs_no_answer_and_no_process_and_is_reported(atenea):
     assert eventually(lambda: atenea.node("metrics-flusher")["well"]) and stored(atenea) == 2
     (incident,) = atenea.json("incidents")
     assert (incident["op"], incident["detail"][:13]) == ("metrics.dropped", "1 measurement")
+
+
+def test_a_restore_puts_back_a_lost_base_and_receipts_that_are_kept_elsewhere(atenea):
+    root, disk = repository(atenea.home / "api"), atenea.home / "disk"
+    places = f'[metrics]\npath = "{disk}/m.db"\n[orchestrator]\ncheckpoint_dir = "{disk}/runs"'
+    atenea.settings(EXTENDS, places)
+    run = atenea.json(*SEARCH, cwd=root)["run"]
+    restore = ("backup", "restore", atenea.json("backup", "now")["path"], atenea.state, "--replace")
+    assert "m.db was NOT replaced" in atenea(*restore).stdout
+    atenea("backup", "discard", atenea.state, "--confirm")
+    shutil.rmtree(disk)
+    atenea(*restore)
+    assert atenea.json("metrics")["rows"][0]["attempts"] == 1
+    assert os.listdir(disk / "runs") == [f"{run}.json"]
+    with duckdb.connect(disk / "m.db", read_only=True) as db:
+        assert db.sql("SELECT run_id FROM measurement").fetchall() == [(run,)]
+
+
+def test_a_backup_on_request_begins_the_wait_for_the_next(atenea):
+    atenea.start()
+    before = atenea.node("backup")["details"]["next_run"]
+    time.sleep(1.1)  # A backup's name counts whole seconds.
+    atenea("backup", "now")
+    details = atenea.node("backup")["details"]
+    waited = datetime.fromisoformat(details["next_run"]) - datetime.fromisoformat(before)
+    assert waited.total_seconds() > 0.05

@@ -289,3 +289,19 @@ def test_a_backup_copies_databases_by_engine_links_the_unchanged_and_leaves_secr
         with pytest.raises(Failure, match=message):
             backups.restore(copy(path).directory, name, target, replace=True)
     assert sorted(os.listdir(os.path.dirname(state))) == ["atenea", "atenea-backups"]
+
+
+def test_rotation_leaves_alone_what_another_program_keeps_in_the_directory(path):
+    os.makedirs(theirs := f"{copy(path).directory}/20200101T000000Z/photos")
+    taken = perform(copy(path, keep=1)).path
+    assert os.path.isdir(theirs)
+    assert [each.path for each in backups.describe(copy(path).directory)] == [taken]
+
+
+def test_a_damaged_database_fails_a_backup_by_name(path):
+    record(path, measurement())
+    with open(f"{os.path.dirname(path)}/traces.db", "w") as file:
+        file.write("junk" * 100)
+    with pytest.raises(Failure, match=r"traces\.db could not be copied: file is not a database"):
+        perform(copy(path))
+    assert not os.listdir(copy(path).directory)

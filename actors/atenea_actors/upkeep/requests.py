@@ -14,6 +14,7 @@ from atenea.store import chores
 from atenea_actors.capabilities.runners import runners_of
 from atenea_actors.context import Context
 from atenea_actors.upkeep.jobs import Backup, Flusher
+from atenea_actors.upkeep.rhythm import RAN
 from atenea_wire import commissions as wire
 from atenea_wire.failure import invalid, not_found
 from atenea_wire.hub import Call
@@ -22,6 +23,7 @@ from atenea_wire.hub import Call
 async def metrics(context: Context, call: Call, request: wire.Metrics) -> None:
     root = _root(context, request.repository, request.caller.cwd)
     wanted = (request.capability, root, request.implementation)
+    _refuse_unknown(context, request)
     if request.action == "show":
         data = measured(context, wanted)
         call.print(as_json(data) if request.json else screen.draw_metrics(data))
@@ -43,6 +45,20 @@ async def metrics(context: Context, call: Call, request: wire.Metrics) -> None:
 def measured(context: Context, wanted: tuple[str, str, str]) -> dict[str, Any]:
     evidence = runners_of(context).memory.knowledge(context.settings).evidence
     return screen.metrics_data(context.settings, evidence, wanted)
+
+
+def _refuse_unknown(context: Context, request: wire.Metrics) -> None:
+    """One that has left the catalog can still be named while it has measurements."""
+    catalog = context.settings.catalog
+    for kind, name, declared in (
+        ("capability", request.capability, catalog.capabilities),
+        ("implementation", request.implementation, catalog.implementations),
+    ):
+        if name and name not in declared:
+            known = {*declared, *(row[kind] for row in measured(context, ("", "", ""))["rows"])}
+            if name not in known:
+                hint = suggestion(name, sorted(known))
+                raise not_found(f'no {kind} "{name[:80]}" is declared or measured{hint}')
 
 
 def _root(context: Context, name: str, cwd: str) -> str:
@@ -69,5 +85,6 @@ async def back_up(context: Context, call: Call, request: wire.BackUp) -> None:
     node = context.find("upkeep/backup") or Backup("backup", context)
     assert isinstance(node, Backup)
     path = (await node.run(node.chore())).path or ""
+    node.tell(RAN)
     taken = {"name": os.path.basename(path), "path": path}
     call.print(as_json(taken) if request.json else harmless(f"{path}\n"))

@@ -24,6 +24,7 @@ from atenea_wire.failure import Failure, unavailable
 _SETTLE_S = 2.0  # What is overdue waits this long, so that the service's own start comes first.
 _RETRY_S = 60.0
 _DUE = object()
+RAN = object()  # Tells an actor that its chore was done out of turn, so its wait begins again.
 
 
 class Upkeep(Node, Described):
@@ -125,7 +126,7 @@ class _Keeper(Actor[Upkeep]):
         if message is _DUE:
             self.node.due_s = None
             self._round = self.task(self._run_round())
-        elif self.node.every_s != self._every_s:
+        elif message is RAN or self.node.every_s != self._every_s:
             self._retune()
 
     def _retune(self) -> None:

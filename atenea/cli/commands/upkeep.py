@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from atenea import paths
 from atenea.cli import asking
 from atenea.cli.commands.options import Json
 from atenea.render.text import amount, brief, columns, count, harmless
@@ -35,6 +36,10 @@ def metrics(
     """Show what each implementation has cost, and how often it failed."""
     if action not in (None, "clear", "flush"):
         raise invalid(f'metrics takes "clear", "flush" or nothing, not "{action}"')
+    if everything and action != "clear":
+        raise invalid("--all goes with `metrics clear`")
+    if action == "flush" and (capability or implementation or repository):
+        raise invalid("flush loads every measurement, and takes no filter")
     wanted = {"capability": capability, "implementation": implementation, "repository": repository}
     return asking.send(context.obj, "metrics", action=action, all=everything, json=json, **wanted)
 
@@ -80,17 +85,24 @@ def now(context: typer.Context, json: Json = False) -> int:
 @backup.command()
 def restore(
     context: typer.Context,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="From `atenea backup list`.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="From `backup list`, or its path.")],
     target: Target,
     replace: Annotated[
         bool, typer.Option("--replace", help="Keep what is there as TARGET.atenea-previous.")
     ] = False,
 ) -> None:
     """Make a state root from a backup."""
+    from atenea.settings import load
     from atenea.store import backups
 
-    backups.restore(_directory(context), name, root := os.path.realpath(target), replace=replace)
+    file, root = load.load(load.locate(context.obj)).file, os.path.realpath(target)
+    name = os.path.normpath(name).removeprefix(os.path.join(file.backup.directory, ""))
+    backups.restore(file.backup.directory, name, root, replace=replace)
     print(harmless(f"restored {name} to {root}"))
+    if root == os.path.realpath(paths.state()):
+        receipts = file.orchestrator.checkpoint_dir or paths.state("runs")
+        for line in backups.put_in_place(root, file.metrics.base, receipts):
+            print(harmless(line))
     if replace and os.path.lexists(previous := root + backups.PREVIOUS):
         print(harmless(f"what was there is in {previous}; `backup promote` brings it back"))
 
