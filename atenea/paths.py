@@ -2,6 +2,8 @@
 
 import os
 
+SETTINGS_IN_FORCE = "settings-path"  # In a tree's run directory; empty for the built-in ones
+
 
 def _xdg(variable: str, fallback: str) -> str:
     # The XDG specification says to ignore a relative value.

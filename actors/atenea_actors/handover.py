@@ -11,6 +11,7 @@ import os
 
 import msgspec
 
+from atenea import paths
 from atenea.settings import load
 from atenea.settings.load import Settings
 from atenea.store.files import write_atomically
@@ -21,6 +22,7 @@ from atenea_wire.failure import Failure
 class Handover:
     def __init__(self, directory: str, *, replacing: bool) -> None:
         self._settings_path = os.path.join(directory, "last-good.toml")
+        self._source_path = os.path.join(directory, paths.SETTINGS_IN_FORCE)
         self._orders_path = os.path.join(directory, "orders.json")
         self._replacing = replacing
         self._unsaved = False
@@ -45,6 +47,7 @@ class Handover:
 
     def keep_settings(self, settings: Settings) -> None:
         self._write(self._settings_path, settings.text.encode())
+        self._write(self._source_path, os.fsencode(settings.path or ""))
 
     def keep_order(self, path: str, order: Order) -> None:
         if self.orders.get(path, Order.NONE) is not order:

@@ -22,7 +22,7 @@ from atenea_actors.relay import Relay
 from atenea_actors.traits import Described
 from atenea_supervision import lifecycle, probes
 from atenea_supervision.child import Child, Stopping
-from atenea_supervision.lifecycle import Life, Order
+from atenea_supervision.lifecycle import Life, Order, Phase
 from atenea_supervision.logs import Log, Rotation
 from atenea_supervision.process import ProcessActor, ProcessNode, Replace
 from atenea_supervision.spawner import Unfit
@@ -84,8 +84,11 @@ class ManagedProcess(ProcessActor[ManagedNode]):
             case BlockChanged():
                 self._retune()
             case _:
+                was_down = self.node.life.phase is Phase.DOWN
                 super().on_receive(message)
                 self._follow_moved_ports()
+                if was_down and self.node.life.phase is Phase.STOPPED:
+                    self._open_doors()  # It may have gone down for want of its `listen` port.
 
     async def wind_down(self) -> None:
         self._close_doors()
@@ -205,8 +208,10 @@ class ManagedProcess(ProcessActor[ManagedNode]):
         try:
             if node.context.resident:
                 self._listen()
-        except Unfit:
-            if node.life.order is not Order.HALT:
+        except Unfit as unfit:
+            if node.is_ready:
+                self.note(str(unfit))
+            elif node.life.order is not Order.HALT:
                 self.apply(lifecycle.Restart())  # Which meets the same refusal, and shows it.
 
     def _close_doors(self) -> None:

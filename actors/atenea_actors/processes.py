@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 
 from atenea.settings.load import Settings
+from atenea.settings.processes import Process
+from atenea_actors.capabilities.placing import node_of
 from atenea_actors.context import Context
 from atenea_actors.following import DeclaredGroup, Following
 from atenea_actors.managed import BlockChanged, ManagedNode
@@ -36,7 +38,7 @@ class Processes(DeclaredGroup):
         created = []
         for name in names:
             if name not in self.nodes:
-                self.nodes[name] = ManagedNode(self.context, blocks[name], self._promised_ports)
+                self.nodes[name] = node_of(self.context, blocks[name], self._promised_ports)
                 created.append(self.nodes[name])
                 names += blocks[name].needs
         for node in created:
@@ -59,12 +61,20 @@ class ProcessesSupervisor(Following[Processes]):
             group.link(node)
             if block != before:
                 node.tell(BlockChanged(relaunch=not block.launches_like(before)))
-        # The old go first: a block that was renamed may need the port of its former self.
+        # A block that was renamed may need the port or the lock of its former self.
+        self._add_new(but=set().union(*(_traits(node.block) for node in removed)))
         await asyncio.gather(*map(group.remove, removed))
         for node in removed:
             group.context.handover.keep_order(node.path, Order.NONE)
-        for name in settings.processes:
-            if name not in group.children:
-                group.attach(group.nodes[name])
-                self.start_child(group.nodes[name])
+        self._add_new(but=set())
         group.children = {name: group.children[name] for name in settings.processes}
+
+    def _add_new(self, but: set[object]) -> None:
+        for name, node in self.node.nodes.items():
+            if name not in self.node.children and but.isdisjoint(_traits(node.block)):
+                self.node.attach(node)
+                self.start_child(node)
+
+
+def _traits(block: Process) -> set[object]:
+    return {block.command or block.run, *filter(None, (block.port, block.listen))}

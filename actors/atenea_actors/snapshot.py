@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from collections.abc import Collection
 
 from atenea import report
 from atenea.commission import overview
@@ -27,7 +28,7 @@ def take(context: Context) -> Report:
         running=True,
         pid=os.getpid(),
         light="",
-        tree=describe(context.root, now_s),
+        tree=describe(context.root, now_s, context.spawner.frozen()),
         version=VERSION,
         contract=CONTRACT,
         settings=context.settings.source,
@@ -60,11 +61,11 @@ def named(context: Context) -> list[Named]:
     return [Named(node.path, node.kind, families.get(node.path)) for node in context.root.walk()]
 
 
-def describe(node: Node, now_s: float) -> messages.Node:
+def describe(node: Node, now_s: float, frozen: Collection[int] = ()) -> messages.Node:
     row = messages.Node(
         node.path, node.kind, node.state.value, node.pid, node.restarts, node.reason
     )
-    row.children = [describe(child, now_s) for child in node.children.values()]
+    row.children = [describe(child, now_s, frozen) for child in node.children.values()]
     if node.child:
         row.uptime_s = round(now_s - node.child.started_s, 3)
     if node.state in (Phase.DOWN, Phase.RESTARTING):
@@ -74,6 +75,9 @@ def describe(node: Node, now_s: float) -> messages.Node:
         _describe_process(node, row, now_s)
     if isinstance(node, Described):
         node.describe(row)
+    if row.pid in frozen:
+        row.well, row.reason = False, "the process is suspended"
+        row.hint = f"atenea signal CONT {_name(node)}, or atenea restart {_name(node)}"
     return row
 
 
@@ -84,25 +88,34 @@ def _describe_process(node: ProcessNode, row: messages.Node, now_s: float) -> No
     left_s = None if life.deadline_s is None else round(max(0.0, life.deadline_s - now_s), 3)
     if life.phase in (Phase.DOWN, Phase.RESTARTING):
         row.retry_in_s = left_s
-        row.hint = f"atenea logs {node.name}; atenea restart {node.name}"
+        row.hint = f"atenea logs {_name(node)}; atenea restart {_name(node)}"
     elif life.phase is Phase.READY:
         row.idle_in_s = left_s
         if node.has_finished:
             row.note = "finished"
         elif node.reason:  # It has begun to miss its health checks.
-            row.well, row.hint = False, f"atenea restart {node.name}"
+            row.well, row.hint = False, f"atenea restart {_name(node)}"
     elif life.phase is not Phase.STOPPED:
         row.well = not life.failures
     elif life.order is Order.HALT:
-        row.reason, row.hint = "stopped by an operator", f"atenea start {node.name}"
+        row.reason, row.hint = "stopped by an operator", f"atenea start {_name(node)}"
     elif not lifecycle.wanted(life, node.policy):
         row.note = None if node.reason else "starts on demand"
     elif cause := node.stuck_on:
         row.well = False
         row.reason = f"{node.reason}; {cause.obstacle()}".partition("\n")[0]
-        row.hint = f"atenea start {cause.name}"
+        row.hint = f"atenea start {_name(cause)}"
     if node.log.problem and row.well:
         row.well, row.reason = False, f"its log cannot be written: {node.log.problem}"
+
+
+def _name(node: Node) -> str:
+    """What to type for it: its last segment, unless another group has one too."""
+    root = node.parent and node.parent.parent
+    if root is None or root.parent:
+        return node.path
+    namesakes = sum(node.name in group.children for group in (root, *root.children.values()))
+    return node.name if namesakes == 1 and node.name != root.name else node.path
 
 
 class Meter:

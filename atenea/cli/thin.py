@@ -40,6 +40,15 @@ def relay(op: str, **fields: Any) -> int:
         return answer.exit_code or 0
 
 
+def service_settings() -> str | None:
+    """The file that a running service is on, if it is on one."""
+    if presence.is_running(paths.state("run")):
+        path = paths.state("run", paths.SETTINGS_IN_FORCE)
+        with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+            return os.fsdecode(file.read()) or None
+    return None
+
+
 def status(
     config: str | None,
     names: list[str],
@@ -110,6 +119,9 @@ def _operate(verb: str, names: list[str], json: bool) -> int:
 
 
 def reload(config: str | None, *, json: bool = False) -> int:
+    named, in_force = paths.named_settings(config), service_settings()
+    if named and in_force and os.path.realpath(named) != os.path.realpath(in_force):
+        raise invalid(f"the service runs on {in_force}; start it again to change to {named}")
     return relay("reload", json=json)
 
 

@@ -52,8 +52,12 @@ def _send(config: str | None, op: str, fields: dict[str, Any], owner: str | None
     try:
         return work.perform(config, op, fields, detach=fields.get("detach", False), owner=owner)
     except Interrupted as cut:
-        hint = "`atenea workflow resume ID` continues a run from where it got to"
-        raise unavailable(f"{cut.message}; {hint}") from None
+        from atenea.store import runs, traces_db
+
+        with traces_db.opened() as db:
+            mine = [h.id for h in runs.newest(db, 200) if h.owner and os.getpid() in h.owner.pids]
+        hint = f"; `atenea workflow resume {mine[0]}` continues the run" if mine else ""
+        raise unavailable(cut.message + hint) from None
 
 
 def show(config: str | None, name: str, *, json: bool = False, format: str | None = None) -> int:

@@ -13,7 +13,7 @@ from atenea_wire.messages import Node, Orchestration, Report, Screen
 
 _HEADINGS = ("", "STATE", "PID", "UP", "RESTARTS", "MEMORY", "CPU", "PORT")
 _WELL_SHOWN_MAX = 16  # More healthy siblings than this fold into one line.
-_NOTABLE_SHOWN_MAX = 6
+_NOTABLE_SHOWN_MAX = 5
 _OUTPUT_LINES = 3
 _COLOURS = {"ready": "green", "running": "green", "stopped": "dim", "down": "red"}
 
@@ -102,13 +102,12 @@ def _footer(found: Orchestration) -> str:
         funnel = "measuring is off: ranking on declared estimates for good"
     elif not found.attempts:
         funnel = found.problem or "nothing measured yet"
+    clients = ", ".join(found.clients) + " (inherited)" * found.clients_inherited
+    parallel = found.max_parallel or "no ceiling"
     pairs += [
-        ("standing", ", ".join(found.standing)),
-        ("clients", ", ".join(found.clients) + " (inherited)" * found.clients_inherited),
-        ("parallel", f"{found.max_parallel or 'no ceiling'}"),
-        ("budget", f"${found.budget_usd:.2f} a commission"),
-        ("runs", found.receipts or "off"),
-        ("funnel", funnel),
+        ("standing", f"{', '.join(found.standing)}    clients  {clients}"),
+        ("budget", f"${found.budget_usd:.2f} a commission    parallel  {parallel}"),
+        ("funnel", f"{funnel}    runs  {found.receipts or 'off'}"),
     ]
     health = sorted(found.health, key=lambda each: each.state == "alive")
     lines = [
@@ -128,10 +127,21 @@ def _items(node: Node, branch: str, indent: str, fold: bool) -> Iterator[_Row | 
     yield _Row(branch, node)
     shown, folded = _fold(node.children) if fold else (node.children, [])
     yield from _trouble(node, indent + ("│  " if node.children else "   "), fold)
+    if fold and node.path == "control" and [child.well for child in shown] == [True]:
+        return  # Whoever reads this has reached that endpoint.
+    empty = [
+        c
+        for c in shown
+        if fold and c.kind == "supervisor" and c.well and not (c.children or c.note)
+    ]
+    shown = [child for child in shown if child not in empty] if empty else shown
     for position, child in enumerate(shown, 1):
-        last = position == len(shown) and not folded
+        last = position == len(shown) and not folded and not empty
         fork, stem = ("└─ ", "   ") if last else ("├─ ", "│  ")
         yield from _items(child, indent + fork, indent + stem, fold)
+    if empty:
+        fork = "├─ " if folded else "└─ "
+        yield _Line(indent + fork, f"{', '.join(map(_name, empty))}: empty", "dim")
     if folded:
         states = Counter(child.state for child in folded)
         tally = ", ".join(f"{number:,} {state}" for state, number in states.most_common())

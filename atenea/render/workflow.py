@@ -32,7 +32,8 @@ def one_line(text: str, limit: int = _CELL_MAX_CHARACTERS) -> str:
 
 def opening(record: Record) -> str:
     steps = count(len(record.graph.steps), "step")
-    return f"run {record.header.id}  {one_line(record.header.task)}  ({steps})\n"
+    where = one_line(record.header.repository)
+    return f"run {record.header.id}  {one_line(record.header.task)}  ({steps} in {where})\n"
 
 
 def outcome(record: Record, points: Checklist, commands: Sequence[str], screen: Screen) -> str:

@@ -10,7 +10,8 @@ from msgspec import Meta, structs
 
 from atenea.settings.copies import Families, in_order, members
 from atenea.settings.decode import Table, located, refuse_repeats, suggestion
-from atenea.settings.environment import Env, as_table
+from atenea.settings.environment import Env, as_table, port_variable
+from atenea.settings.shell import with_exec
 from atenea.settings.values import Delay, Duration, Signal, Size
 from atenea_supervision.lifecycle import Mode, Policy
 from atenea_wire.failure import invalid
@@ -103,7 +104,13 @@ class Process(Table, frozen=True):
             raise ValueError(problem)
 
     def _texts(self) -> Iterator[str]:
-        yield from (*self.argv, self.cwd, self.env_file or "", *self.watch)
+        yield from (
+            self.command or self.run or "",
+            *self.args,
+            self.cwd,
+            self.env_file or "",
+            *self.watch,
+        )
         yield from as_table(self.env).values()
         if self.ready:
             yield from (str(self.ready.tcp), self.ready.log or "", self.ready.http or "")
@@ -125,13 +132,17 @@ class Process(Table, frozen=True):
             yield f"listen needs a port to relay to: pass {PORT} to the program, or write `port`"
         if any(PORT in path for path in self.watch):
             yield f"watch: {PORT} is not known until the process starts"
+        if any("*" in path or "${" in path for path in self.watch):
+            yield "watch: write files and directories; patterns and ${NAME} are not filled in"
         probed = self.port is not None or (self.ready is not None and self.ready.log is None)
         if self.check_every is not None and not probed:
             yield "check_every needs a `port`, or a `ready` with tcp, http or exec, to repeat"
 
     @property
     def argv(self) -> tuple[str, ...]:
-        return (self.command, *self.args) if self.command else ("/bin/sh", "-c", self.run or "")
+        if self.command:
+            return (self.command, *self.args)
+        return ("/bin/sh", "-c", with_exec(self.run or ""))
 
     @property
     def policy(self) -> Policy:
@@ -163,6 +174,7 @@ def link(processes: Iterable[Process], families: Families) -> dict[str, Process]
         for p in processes
     }
     ports: dict[int, str] = {}
+    variables: dict[str, str] = {}
     for process in linked.values():
         for need in process.needs:
             if need not in linked:
@@ -170,6 +182,11 @@ def link(processes: Iterable[Process], families: Families) -> dict[str, Process]
                     f'process "{process.id}": needs "{need}", which is not declared'
                     + suggestion(need, [*linked, *families])
                 )
+        if process.port is not None:
+            variable = port_variable(process.id)
+            if variables.setdefault(variable, process.id) != process.id:
+                both = f'"{variables[variable]}" and "{process.id}"'
+                raise invalid(f"processes {both} would share {variable}; rename one")
         for key, port in (("port", process.port), ("listen", process.listen)):
             use = f'`{key}` of process "{process.id}"'
             if port and ports.setdefault(port, use) != use:

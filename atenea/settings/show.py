@@ -17,7 +17,8 @@ _HIDDEN = "(hidden)"
 
 
 def effective(settings: Settings) -> Document:
-    processes = tuple(map(_with_defaults, settings.processes.values()))
+    theirs = settings.file.orchestrator.processes()  # Shown in their runners' tables
+    processes = tuple(_with_defaults(p) for p in settings.processes.values() if p.id not in theirs)
     document: Document = plain(msgspec.structs.replace(settings.file, process=processes))
     return document
 

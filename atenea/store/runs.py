@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from atenea import paths
+from atenea.confinement import inside
 from atenea.store import traces, traces_db
 from atenea.store.owners import is_held, run_key
 from atenea.workflow import recovery
@@ -21,6 +22,7 @@ from atenea_supervision import linux
 from atenea_wire.failure import not_found
 
 LATEST = "last"
+_RECENT_RUNS = 200
 
 _encode = msgspec.json.Encoder().encode
 _STEP = msgspec.json.Decoder(StepRecord)
@@ -43,12 +45,12 @@ def save(db: sqlite3.Connection, run_id: str, changes: int, amendment: Amendment
 
 
 def header(db: sqlite3.Connection, name: str) -> Header:
-    """`name` is an id, or "last"."""
-    if name == LATEST:
-        row = db.execute("SELECT json FROM runs ORDER BY id DESC LIMIT 1").fetchone()
-    else:
-        wanted = name.encode(errors="replace").decode().removeprefix("workflows/")
-        row = db.execute("SELECT json FROM runs WHERE id = ?", (wanted,)).fetchone()
+    """`name` is an id, or "last": the newest run of this repository, or else of any."""
+    if name == LATEST and (recent := newest(db, _RECENT_RUNS)):
+        here = os.getcwd()
+        return next((run for run in recent if inside(run.root, here) is not None), recent[0])
+    wanted = name.encode(errors="replace").decode().removeprefix("workflows/")
+    row = db.execute("SELECT json FROM runs WHERE id = ?", (wanted,)).fetchone()
     if row is None:
         raise not_found(f'there is no run "{name}"; `atenea workflow list` shows them')
     return msgspec.json.decode(row[0], type=Header)
@@ -68,7 +70,7 @@ def load(db: sqlite3.Connection, name: str) -> Record:
         graph(db, found.id),
         [msgspec.json.decode(json, type=Gate) for (json,) in gates],
     )
-    record.apply(Amendment(steps=tuple(_changes(db, found.id, 0, -1))))
+    record.apply(Amendment(graph=record.graph, steps=tuple(_changes(db, found.id, 0, -1))))
     return record
 
 

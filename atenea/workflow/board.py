@@ -26,6 +26,7 @@ class Ending(Struct, frozen=True, gc=False):
     exit_code: int | None = None
     completeness: float | None = None
     spent_usd: float | None = None
+    died: bool = False
 
 
 class Board:
@@ -45,6 +46,7 @@ class Board:
         self._ready_at: dict[int, float] = {}
         self._heaps: defaultdict[str, list[int]] = defaultdict(list)
         self._held_back: list[int] = []
+        self._cleaned_up: set[str] = set()  # Ended while failing fast
         for index, step in enumerate(graph.steps):
             waits_for = step.waits_for
             self._unended_edges.append(len(waits_for))
@@ -124,8 +126,11 @@ class Board:
             exit_code=ending.exit_code,
             reason=ending.reason,
             completeness=ending.completeness,
+            died=ending.died,
             rejected=None if ending.status in _ANSWERED else before.rejected,
         )
+        if self.failing_fast and self._is_clean_up(step):
+            self._cleaned_up.add(step.id)
         affected = [index]
         if step.subject and ending.status in _ANSWERED:
             affected += self._weigh_review(step, index, now)
@@ -148,7 +153,9 @@ class Board:
         if subject.status is Status.PENDING:  # Another review sent it back meanwhile.
             if self._is_free_review(step):
                 self._again(index, now, f"{subject.id} will answer again")
-        elif review.status is Status.FAILED and not subject.corrected and not self.failing_fast:
+        elif review.status is Status.FAILED and not (
+            subject.corrected or subject.died or self.failing_fast
+        ):
             self._again(index, now, f"{subject.id} will answer again")
             return self._send_back(
                 self._index[subject.id],
@@ -176,8 +183,8 @@ class Board:
         return self.graph.agents[step.agent or ""].pool == "review" and repeatable(step.effects)
 
     def _is_clean_up(self, step: Step) -> bool:
-        tried = self._records[self._index[step.id]].attempt
-        return not tried and any(self.record(name).attempt for name in step.after)
+        follows_some = not self._cleaned_up.isdisjoint(step.needs)
+        return follows_some or any(self.record(name).attempt for name in step.after)
 
     def _again(self, index: int, now: float, why: str, **fields: object) -> None:
         self._change(index, now, status=Status.PENDING, reason=why, **fields)
@@ -224,6 +231,9 @@ class Board:
         if cause is None and step.subject:
             enough = (Status.OK,) if step.on == "ok" else _ANSWERED
             cause = None if self.record(step.subject).status in enough else step.subject
+        if cause is None and not self.failing_fast:  # What was cut is yet to run again.
+            roots = (self.blocked.get(name, name) for name in step.after)
+            cause = next((n for n in roots if self.record(n).status is Status.INTERRUPTED), None)
         return cause and self.blocked.get(cause, cause)
 
     def _dequeue(self, index: int) -> float:

@@ -47,6 +47,7 @@ class StepRecord(Struct, frozen=True, omit_defaults=True, gc=False):
     exit_code: int | None = None
     reason: str | None = None
     completeness: float | None = None
+    died: bool = False  # Its agent gave no answer, so there is none to correct.
     retries_used: int = 0
     corrected: bool = False  # A review has sent it back, which happens once.
     rejected: tuple[str, str] | None = None  # The traces of its refused answer and of the review
@@ -120,11 +121,14 @@ class Record(Struct):
 
     def apply(self, amendment: Amendment) -> None:
         self.header = amendment.header or self.header
-        self.graph = amendment.graph or self.graph
         if gate := amendment.gate:
             self.gates[gate.ordinal :] = [gate]
         for step in amendment.steps:
             self.steps[step.id] = step
+        if amendment.graph:
+            self.graph = amendment.graph
+            kept = {step.id for step in self.graph.steps}
+            self.steps = {name: step for name, step in self.steps.items() if name in kept}
         self.changes += len(amendment.steps)
 
 

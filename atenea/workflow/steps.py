@@ -69,9 +69,6 @@ class Resolver:
         words = (step.run,) if isinstance(step.run, str) else step.run
         if not words or not words[0].strip() or "\0" in "".join(words):
             raise invalid("run: the command is blank, or holds a NUL character")
-        timeout_s: float | None = step.timeout
-        if limits := self._graph.limits:
-            timeout_s = min(timeout_s or math.inf, limits.max_seconds)
         return Step(
             id=step.id,
             argv=("/bin/sh", "-ec", step.run) if isinstance(step.run, str) else words,
@@ -85,7 +82,7 @@ class Resolver:
             effects=_RUN_EFFECTS if step.effects is None else self._declared(step.effects),
             env=as_table(step.env) if step.env else {},
             cwd=self._graph.workdir if step.cwd is None else self._cwd(step.cwd),
-            timeout_s=None if timeout_s is None else float(timeout_s),
+            timeout_s=None if step.timeout is None else float(step.timeout),
             retries=step.retries or 0,
             stop_grace_s=float(step.stop_grace or _STOP_GRACE_S),
             point=_point(step),

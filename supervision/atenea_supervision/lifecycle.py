@@ -71,6 +71,7 @@ class Life(Struct, frozen=True):
     fatal: bool = False  # ...of a kind that retrying cannot mend.
     failures: int = 0  # In a row; compared with the restart limit.
     failures_total: int = 0
+    spawned_at_s: float | None = None  # While `ready_timeout_s` runs
     ready_at_s: float | None = None
     idle_from_s: float | None = None
 
@@ -154,11 +155,11 @@ def step(life: Life, event: Event, policy: Policy, now_s: float) -> Outcome:
     """Every event is accepted in every phase: one that comes too late changes nothing."""
     match event:
         case Spawned() if life.phase is Phase.STARTING:
-            return replace(life, deadline_s=_after(now_s, policy.ready_timeout_s)), ()
+            return _settle(replace(life, spawned_at_s=now_s), policy, now_s)
         case Ready() if life.phase is Phase.STARTING and policy.mode is not Mode.ONCE:
             return _become_ready(life, policy, now_s)
         case Exited(True) if life.phase is Phase.STARTING and policy.mode is Mode.ONCE:
-            return replace(life, deadline_s=None), (Effect.END,)
+            return replace(life, deadline_s=None, spawned_at_s=None), (Effect.END,)
         case Exited(_, reason) if life.phase in RUNNING:
             return _fail(life, policy, now_s, reason)
         case Failed(reason, fatal) if life.phase in RUNNING:
@@ -205,11 +206,13 @@ def _after(now_s: float, wait_s: float | None) -> float | None:
 
 
 def _settle(life: Life, policy: Policy, now_s: float) -> Outcome:
-    """Act on the standing facts: start what is wanted, and time what is idle."""
+    """Act on the standing facts: start what is wanted, and time what is starting or idle."""
     if life.phase is Phase.STOPPED and wanted(life, policy) and not life.blocked:
         reason = life.reason if life.failed else None
         life = replace(life, phase=Phase.STARTING, reason=reason, awake=True, failed=False)
-        return life, (Effect.SPAWN,)
+        return replace(life, spawned_at_s=None), (Effect.SPAWN,)
+    if life.phase is Phase.STARTING and life.spawned_at_s is not None:
+        return replace(life, deadline_s=_after(life.spawned_at_s, policy.ready_timeout_s)), ()
     if life.phase is Phase.READY:
         if policy.mode is not Mode.ON_DEMAND or life.leased or life.order is Order.UP:
             return replace(life, deadline_s=None), ()

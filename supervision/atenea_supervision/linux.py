@@ -82,8 +82,21 @@ def is_alive(pid: int) -> bool:
 
 
 def is_frozen(pid: int) -> bool:
-    """Whether a signal such as SIGSTOP has suspended it."""
-    return _stat(pid)[:1] == [b"T"]
+    """Whether a signal such as SIGSTOP has suspended it, or the one program that it wraps."""
+    while _stat(pid)[:1] != [b"T"]:
+        if len(below := children(pid)) != 1:
+            return False
+        pid = below[0]
+    return True
+
+
+def newly_frozen_children() -> list[int]:
+    """The kernel reports each suspension once, and this costs far less than a look at each."""
+    found = []
+    with contextlib.suppress(ChildProcessError):
+        while report := os.waitid(os.P_ALL, 0, os.WSTOPPED | os.WNOHANG):
+            found.append(report.si_pid)
+    return found
 
 
 def describe_exit(code: int) -> str:

@@ -83,7 +83,8 @@ class Log:
             self._fd = -1
 
     def _append(self, path: str, data: bytes) -> None:
-        if self._fd < 0:
+        if self._fd < 0 or not os.fstat(self._fd).st_nlink:  # Someone may have deleted it.
+            self.close()
             self._open(path)
         stamp = timestamp(time.time()).encode() + b" "
         text = data[:-1].replace(b"\n", b"\n" + stamp) + data[-1:]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -96,8 +97,10 @@ class ProcessNode(Node):
     def has_finished(self) -> bool:
         return self.policy.mode is Mode.ONCE and self.life.phase is Phase.READY
 
-    def is_at_rest(self) -> bool:
-        return self.ref is None or self.life.phase not in (*lifecycle.RUNNING, Phase.STOPPING)
+    def has_left(self, child: Child | None) -> bool:
+        """Whether that process of it is gone, even if another has taken its place."""
+        at_rest = self.ref is None or self.life.phase not in (*lifecycle.RUNNING, Phase.STOPPING)
+        return at_rest or (child is not None and self.child is not child)
 
     def obstacle(self) -> str | None:
         """Why waiting for it is pointless, if it is."""
@@ -110,6 +113,15 @@ class ProcessNode(Node):
         if self.stuck_on and self.state is Phase.STOPPED:
             return f"{self.name} cannot start: {self.stuck_on.obstacle()}"
         return None
+
+    def unready_needs(self) -> list[ProcessNode]:
+        """A job that has finished stands for its own needs."""
+        needs, seen = list(self.requires), set(self.requires)
+        for need in needs:  # It grows as it is walked.
+            if need.has_finished:
+                needs += (other for other in need.requires if other not in seen)
+                seen.update(need.requires)
+        return [need for need in needs if not need.is_ready]
 
     def dependents(self) -> list[ProcessNode]:
         return [lease.holder for lease in self.leases if lease.holder]
@@ -229,7 +241,7 @@ class ProcessActor(Actor[P]):
         self._step(event)
         # Wanting to run takes leases on the needs, whose state may in turn allow the start.
         self._hold_needs()
-        blocked = not all(need.is_ready for need in node.requires)
+        blocked = bool(node.requires and node.unready_needs())
         if blocked != node.life.blocked:
             self._step(lifecycle.Needs(met=not blocked))
         self._publish()
@@ -262,7 +274,7 @@ class ProcessActor(Actor[P]):
 
     def _step(self, event: Event) -> None:
         node, before = self.node, self.node.life
-        if node.requires and not before.blocked and not all(n.is_ready for n in node.requires):
+        if node.requires and not before.blocked and node.unready_needs():
             before, _ = lifecycle.step(
                 before, lifecycle.Needs(False), node.policy, time.monotonic()
             )
@@ -334,15 +346,17 @@ class ProcessActor(Actor[P]):
         self.post(_Stamped(self._generation, lifecycle.Ended()))
 
     async def _let_dependents_stop(self, cascade: bool) -> None:
-        leaving = []
-        for other in self.node.dependents():
-            if cascade and other.life.phase in lifecycle.RUNNING and not other.has_finished:
+        leaving, dependents = [], self.node.dependents()
+        for other in dependents:  # It grows as it is walked.
+            if other.has_finished:
+                dependents += (beyond for beyond in other.dependents() if beyond not in dependents)
+            elif cascade and other.life.phase in lifecycle.RUNNING:
                 other.tell(Replace(f"stops before {self.node.name}", cascade=True))
                 leaving.append(other)
             elif other.life.phase is Phase.STOPPING:
                 leaving.append(other)
-        for other in leaving:
-            await other.until(other.is_at_rest)
+        for other, child in [(other, other.child) for other in leaving]:
+            await other.until(partial(other.has_left, child))
 
     async def _end_child(self) -> None:
         node = self.node
@@ -384,8 +398,9 @@ class ProcessActor(Actor[P]):
         # A job that has finished has no more use for its needs, unless others use them through it.
         finished = node.has_finished and not life.leased
         needed = node.requires if (active or waiting) and not finished else ()
-        for need in self._held.keys() - set(needed):
-            self._let_go(need)
+        if life.phase is not Phase.STOPPING:  # The old process may use what the new one will not.
+            for need in self._held.keys() - set(needed):
+                self._let_go(need)
         for need in needed:
             if need not in self._held:
                 self._held[need] = Lease(need, node)
@@ -402,7 +417,7 @@ class ProcessActor(Actor[P]):
         node, life = self.node, self.node.life
         reason, node.stuck_on = self._note or life.reason, None
         if life.phase is Phase.STOPPED and lifecycle.wanted(life, node.policy):
-            unready = [need for need in node.requires if not need.is_ready]
+            unready = node.unready_needs()
             node.stuck_on = next((n.stuck_on or n for n in unready if n.obstacle()), None)
             reason = "waits for " + ", ".join(need.name for need in unready)
         elif life.failed and life.phase is not Phase.STOPPING:

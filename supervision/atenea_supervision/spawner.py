@@ -49,6 +49,7 @@ class Spawner:
         self._serials = itertools.count()
         self._home = os.open(".", os.O_PATH)
         self._null = os.open(os.devnull, os.O_RDONLY)
+        self._frozen: set[int] = set()
         self._slice_ends_s: float | None = None
         self._queue: deque[asyncio.Future[None]] = deque()
 
@@ -108,6 +109,11 @@ class Spawner:
         finally:
             await child.end_regardless()
         return code, bytes(output)
+
+    def frozen(self) -> set[int]:
+        """The pids of the leaders that are suspended."""
+        self._frozen = set(filter(linux.is_frozen, {*self._frozen, *linux.newly_frozen_children()}))
+        return self._frozen
 
     def claim(self, key: str, take: bool = True) -> bool:
         """Become, or cease to be, the only owner on this journal directory that may run `key`."""

@@ -61,10 +61,10 @@ def test_an_agent_step_takes_its_lane_and_limits_from_its_type(plans):
     assert set(graph.agents) == {"filereader", "reviewer"}
 
 
-def test_a_plans_limits_become_each_steps(plans):
+def test_a_plans_limits_become_each_agent_steps(plans):
     graph = plans.compile(edit("a"), run("b", timeout="1h"), max_duration="90s", max_tokens=7)
     assert graph.limits == graph.steps[0].limits == Limits(90, 7)
-    assert [step.timeout_s for step in graph.steps] == [90, 90]
+    assert [step.timeout_s for step in graph.steps] == [90, 3600]  # The run's own timer cuts it.
 
 
 def test_a_graph_survives_its_record(plans):

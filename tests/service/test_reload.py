@@ -1,4 +1,5 @@
 import os
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -185,3 +186,40 @@ def test_watch_restarts_on_a_change_and_only_then(atenea):
     save_until_restarted(atenea.dir / "app.ini", "file", file)
     assert any("app.ini changed" in (event["reason"] or "") for event in atenea.events("file"))
     assert core.is_running()
+
+
+def test_a_busy_new_listen_port_is_reported_and_spares_the_process(atenea):
+    atenea.start(server("a"))
+    pid = atenea.wait("a")["pid"]
+    with socket.create_server(("127.0.0.1", port := free_port())):
+        atenea.settings(server("a", listen=port))
+        assert f"cannot listen on port {port}" in atenea("reload").stderr
+    assert (atenea.node("a")["pid"], atenea.status()["light"]) == (pid, "amber")
+
+
+def test_a_removed_need_outlasts_its_dependent_and_delays_no_newcomer(atenea):
+    slow = "trap 'until [ -e new ]; do sleep 0.02; done; echo app >> order; exit' TERM; "
+    loop = "echo up; while :; do sleep 0.02; done"
+    up = {"ready": {"log": "up"}}
+    db = process("db", "trap 'echo db >> order; exit' TERM; " + loop, **up)
+    atenea.start(db, process("app", slow + loop, needs=["db"], stop_grace="20s", **up))
+    atenea.wait("app")
+    atenea.settings(process("app"), process("new", "touch new; sleep 600"))
+    atenea("reload")
+    assert atenea.lines("order", 2) == ["app", "db"]
+
+
+def test_a_shorter_ready_timeout_applies_to_a_start_under_way(atenea):
+    waiting = {"ready": {"log": "never"}, "restart_limit": 0}
+    atenea.start(process("a", **waiting))
+    atenea.wait("a", "starting", other_than=None)
+    atenea.settings(process("a", ready_timeout="10ms", **waiting))
+    atenea("reload")
+    assert "ready_timeout" in atenea.wait("a", "down")["reason"]
+
+
+def test_check_and_reload_mean_the_file_that_the_service_runs_on(atenea):
+    (named := atenea.home / "named.toml").write_text(text(process("a")))
+    atenea.start(env={"ATENEA_CONFIG": str(named)})
+    assert "nothing changes" in atenea("config", "check").stdout
+    assert str(named) in atenea("--config", atenea.config, "reload", code=2).stderr

@@ -10,6 +10,7 @@ from harness import block
 from mcp_harness import Client, said
 from planning import (
     OK_LINE,
+    REFUSAL,
     TYPES,
     agent_type,
     held,
@@ -226,3 +227,19 @@ def test_a_revoked_grant_holds_from_the_next_step(atenea, repo):
         in chat.answer(call)["result"]["structuredContent"]["steps"][1]["reason"]
     )
     assert not (repo / "b.seen").exists()
+
+
+def test_a_death_is_never_sent_back_and_its_stderr_reaches_no_chat(atenea, repo):
+    atenea.start(TYPES)
+    path = plan(
+        atenea,
+        task("w", "echo hunter$((1+1)) >&2; exit 1"),
+        task("r", REFUSAL, agent="judge", subject="w"),
+    )
+    run = atenea.json("workflow", "run", path, cwd=repo, code=6)
+    assert [(step["status"], step["attempt"]) for step in run["steps"]] == [
+        ("incomplete", 1),
+        ("failed", 1),
+    ]
+    assert "hunter2" in run["steps"][0]["reason"]
+    assert "hunter2" not in said(Client(atenea, cwd=repo).call("workflow.status", id=run["id"]))

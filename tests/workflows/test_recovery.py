@@ -205,3 +205,30 @@ def test_a_record_of_a_newer_format_is_refused_by_name(atenea):
     for words in (["workflow", "list"], ["workflow", "run", path]):
         assert "traces.db has format 2" in atenea(*words, code=4).stderr
     assert (atenea.state / "traces.db").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_success_is_kept_while_its_leftovers_end_and_clean_up_waits_for_a_redo(atenea):
+    stubborn = "(trap '' TERM; touch set; sleep 600) & until [ -e set ]; do sleep 0.01; done"
+    path = plan(
+        atenea, step("a", stubborn, stop_grace="1500ms"), held("w"), step("tidy", after=["w"])
+    )
+    running = atenea.spawn("workflow", "run", path)
+    started(atenea, "w")
+    run = eventually(
+        lambda: (r := atenea.json("workflow", "show", "last"))["tally"].get("ok") and r
+    )
+    os.kill(run["writer_pid"], signal.SIGKILL)
+    running.wait(30)
+    assert f"resume {run['id']}" in running.stderr.read()
+    release(atenea, "w")
+    resumed = statuses(atenea.json("workflow", "resume", "last", code=6))
+    assert resumed == {"a": "ok", "w": "interrupted", "tidy": "blocked"}
+    atenea("workflow", "resume", "last", "--redo", "w")
+    assert trace(atenea)[2:] == ["w", "tidy"]
+
+
+def test_a_step_in_doubt_can_still_be_replaced(atenea):
+    orphan(atenea)
+    atenea("workflow", "propose", "last", plan(atenea, step("new")), "--replaces", "c")
+    runs.mark_restored(str(atenea.state))
+    assert list(statuses(atenea.json("workflow", "approve", "last"))) == ["a", "b", "new"]

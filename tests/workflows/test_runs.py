@@ -167,7 +167,7 @@ def test_ctrl_c_cancels_and_leaves_nothing_running(atenea, resident):
     assert running.wait(30) == 130
     assert not alive(pid)
     run = atenea.json("workflow", "show", "last")
-    assert (run["state"], statuses(run)) == ("aborted", {"a": "interrupted", "b": "pending"})
+    assert (run["state"], statuses(run)) == ("aborted", {"a": "interrupted", "b": "blocked"})
     assert f"resume {run['id']} --redo a" in running.stdout.read()
 
 
@@ -316,3 +316,23 @@ def test_the_review_example_runs_on_the_built_in_settings(atenea):
     assert by_id(run)["read"]["result"]["bytes"] == (ROOT / "README.md").stat().st_size
     assert run["plan"]["points"][0]["evidence"] == [step["trace_id"] for step in run["steps"]]
     assert run["plan"]["percent"] == 100
+
+
+def test_fail_fast_sees_a_whole_clean_up_through(atenea):
+    down = step("down", "[ -e once ] || { touch once; exit 1; }", after=["bad"], retries=1)
+    path = plan(atenea, step("bad", "false"), down, step("rm", needs=["down"]))
+    atenea("workflow", "run", path, "--fail-fast", code=6)
+    assert trace(atenea) == ["bad", "down", "down", "rm"]
+
+
+def test_max_duration_interrupts_a_step_that_began_with_the_run(atenea):
+    path = plan(atenea, held("a", retries=2), top='max_duration = "300ms"')
+    assert statuses(atenea.json("workflow", "run", path, code=4)) == {"a": "interrupted"}
+
+
+def test_a_timeout_bounds_the_wait_for_a_process_and_no_variable_is_recorded(atenea):
+    atenea.settings(process("db", lifecycle="on_demand", ready={"log": "never"}))
+    path = plan(atenea, step("a", uses=["db"], timeout="200ms"), step("b", cwd="x/${TOKEN}"))
+    waited, lost = atenea.json("workflow", "run", path, env={"TOKEN": "hunter2"}, code=6)["steps"]
+    assert waited["reason"].endswith("it waits for db")
+    assert "x/${TOKEN}" in lost["reason"]

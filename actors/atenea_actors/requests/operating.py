@@ -113,10 +113,21 @@ async def settled(node: ProcessNode) -> str | None:
             outcome.append(obstacle)
         elif node.state is Phase.RESTARTING:
             outcome.append(f"{node.name} failed, and will be tried again: {node.reason}")
+        elif node.state is Phase.STOPPED and (need := _retrying_need(node)):
+            outcome.append(f"{node.name} waits for {need.name}, which failed: {need.reason}")
         return bool(outcome)
 
     await node.until(has_outcome)
     return outcome[0]
+
+
+def _retrying_need(node: ProcessNode) -> ProcessNode | None:
+    needs = node.unready_needs()
+    for need in needs:  # It grows as it is walked.
+        if need.state is Phase.RESTARTING:
+            return need
+        needs += (other for other in need.unready_needs() if other not in needs)
+    return None
 
 
 def _dependents(nodes: list[ProcessNode]) -> list[ProcessNode]:
@@ -192,6 +203,8 @@ async def reload(context: Context, call: Call, request: messages.Reload) -> None
             await node.until(lambda node=node: node.state is not Phase.STOPPING)  # type: ignore[misc]
             if lifecycle.wanted(node.life, node.policy) and (problem := await settled(node)):
                 problems.append(problem)
+        elif (node := context.find(change.path)) and node.state is Phase.READY and node.reason:
+            problems.append(f"{node.name}: {node.reason}")
     call.print(as_json(found) if request.json else changes.describe(found))
     for problem in problems[:_PROBLEMS_SHOWN_MAX]:
         call.print(f"atenea: {harmless(problem)}\n", kind=frames.ERR)

@@ -22,7 +22,7 @@ from atenea.workflow.record import Amendment, State, Status, StepRecord
 from atenea.workflow.view import seconds, summary
 from atenea_actors.traits import Described, Guarded
 from atenea_actors.workflows.origin import Origin
-from atenea_actors.workflows.step import StepNode
+from atenea_actors.workflows.step import Lingers, StepNode
 from atenea_supervision import actor
 from atenea_supervision.node import Node
 from atenea_supervision.supervisor import Group, Supervisor
@@ -92,6 +92,7 @@ class Run(Supervisor[RunNode]):
         self._stir = self._stirred.set
         self._running: dict[str, StepNode] = {}  # Each holds a slot.
         self._ended: list[StepNode] = []
+        self._lingering: list[str] = []
         self._unstored: list[Trace] = []
         self._output: dict[str, list[str]] = {}
         self._first_failure: str | None = None
@@ -109,6 +110,9 @@ class Run(Supervisor[RunNode]):
             case Cut() if self.node.cut is None:
                 self.node.cut = message
                 self._cut_steps()
+            case Lingers(step_id):
+                self._lingering.append(step_id)
+                self._stir()
             case Cut() | Amended():
                 self._stir()
             case _:
@@ -154,7 +158,7 @@ class Run(Supervisor[RunNode]):
                     node.is_over = True
                     await self._store(self._closing_words())
                     break
-                if node.board.changes:
+                if node.board.changes or self._lingering:
                     await self._store(Amendment())
                 for step in starting:
                     if node.cut or self.closing:
@@ -170,10 +174,12 @@ class Run(Supervisor[RunNode]):
     def _note_endings(self) -> None:
         node, now = self.node, time.time()
         ended, self._ended = self._ended, []
+        node.board.failing_fast = self._first_failure is not None  # A gate may renew the board.
         for step in ended:
             ending, trace = step.close()
             if trace:
                 self._unstored.append(trace)
+                ending = replace(ending, died=step.died)
                 self._reserved_usd.pop(step.name, None)
                 self._spent_usd += ending.spent_usd or 0.0
             elif ending.status is Status.FAILED:
@@ -185,8 +191,8 @@ class Run(Supervisor[RunNode]):
             spoiled = stands in (Status.FAILED, Status.INCOMPLETE)
             if spoiled and node.fail_fast and not self._first_failure:
                 self._first_failure = f"--fail-fast, since {step.name} is {stands}"
+                node.board.failing_fast = True
                 self._cut_steps()
-        node.board.failing_fast = self._first_failure is not None
 
     def _cut_steps(self) -> None:
         for step in self._running.values():
@@ -275,7 +281,8 @@ class Run(Supervisor[RunNode]):
         if self.closing and node.cut is None:
             node.cut = Cut(Kind.UNAVAILABLE, "Atenea was stopped")
         unfinished = Status.PENDING in tally or Status.INTERRUPTED in tally
-        if node.cut and (unfinished or node.held.record.open_gate):
+        late = node.cut and node.cut.kind is Kind.TIMEOUT and Status.INCOMPLETE in tally
+        if node.cut and (unfinished or late or node.held.record.open_gate):
             state, reason = State.ABORTED, node.cut.reason
         elif self._first_failure and (unfinished or node.board.skipped):
             state, reason = State.ABORTED, self._first_failure
@@ -288,6 +295,10 @@ class Run(Supervisor[RunNode]):
         """Nothing starts until this is done, so a full disk only delays the run."""
         node = self.node
         changes = tuple(node.board.changes)
+        # Only the record hears of these yet: what follows them waits until their trees are gone.
+        early = (node.board.record(name) for name in self._lingering if name in node.children)
+        succeeded = tuple(replace(step, status=Status.OK, exit_code=0) for step in early)
+        self._lingering.clear()
 
         def store_traces(db: sqlite3.Connection) -> None:
             for trace in self._unstored:
@@ -295,7 +306,9 @@ class Run(Supervisor[RunNode]):
 
         while True:
             try:
-                await node.held.commit(replace(amendment, steps=changes), also=store_traces)
+                await node.held.commit(
+                    replace(amendment, steps=changes + succeeded), also=store_traces
+                )
                 break
             except Failure as failure:
                 node.problem = failure.message

@@ -8,6 +8,8 @@ import signal
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from msgspec import Struct
+
 from atenea import paths
 from atenea.settings.values import format_duration
 from atenea.store.traces import Trace
@@ -30,10 +32,17 @@ from atenea_wire.failure import Failure, Kind
 
 S = TypeVar("S", bound="StepNode")
 
+_PROMPT_END_S = 0.02
 _TIME_IS_UP = object()
 _NOT_BEGUN = Ending(Status.PENDING)
 _CUT = Ending(Status.INTERRUPTED)
 _OK = Ending(Status.OK, exit_code=0)
+
+
+class Lingers(Struct, frozen=True):
+    """To its run: the command exited with status 0, and what it left is slow to end."""
+
+    step_id: str
 
 
 class StepNode(Node, Described, Guarded):
@@ -59,6 +68,11 @@ class StepNode(Node, Described, Guarded):
         logs = origin.settings.file.logs
         path = run_id and f"{paths.state('logs')}/workflows/{run_id}/{step.id}.log"
         self.log = Log(path, Rotation(logs.max_size, logs.keep))
+
+    @property
+    def died(self) -> bool:
+        answer = getattr(self, "answer", None)  # An agent's
+        return bool(answer and answer.died)
 
     def close(self) -> tuple[Ending, Trace | None]:
         """How it went, once its actor has ended."""
@@ -99,6 +113,10 @@ class StepActor(Actor[S]):
 
     def began(self) -> None:
         self.node.ending = _CUT
+        self._arm()
+
+    def _arm(self) -> None:
+        self.disarm()
         if self.node.step.timeout_s is not None:
             self._timer = self.after(self.node.step.timeout_s, _TIME_IS_UP)
 
@@ -118,13 +136,19 @@ class StepActor(Actor[S]):
         if message is not _TIME_IS_UP:
             raise TypeError(f"unexpected message {message!r}")
         limit = format_duration(self.node.step.timeout_s or 0)
-        self.fall_short(Kind.TIMEOUT, f"it did not end within its limit of {limit}")
+        doing = f"; it {self.node.reason}" if self.node.reason else ""
+        self.fall_short(Kind.TIMEOUT, f"it did not end within its limit of {limit}{doing}")
 
     async def release(self) -> None:
         node = self.node
         self.disarm()
         if child := node.child:
+            if node.ending is _OK and node.parent:
+                self._timer = self.loop.call_later(
+                    _PROMPT_END_S, node.parent.tell, Lingers(node.name)
+                )
             await child.end()
+            self.disarm()
             node.child = None
             if child.survivors:
                 node.observer.incident(node, f"SIGKILL did not end pids {child.survivors}")
@@ -148,6 +172,7 @@ class StepActor(Actor[S]):
         assert isinstance(group, Processes)
         self._leases = contextlib.ExitStack()
         node.publish(node.state, f"waits for {', '.join(node.step.uses)}")
+        self._arm()
         ports = await hold([group.node_for(name) for name in node.step.uses], self._leases)
         node.publish(node.state)
         return ports
@@ -161,7 +186,10 @@ class CommandStep(StepActor[StepNode]):
             env = env | ports
             env |= step.environment(env)
         command = Command(step.argv, step.directory(node.workdir, env), env)
-        node.child = node.context.spawner.spawn(command, node.log.write, self.stopping)
+        try:
+            node.child = node.context.spawner.spawn(command, node.log.write, self.stopping)
+        except Unfit as unfit:  # This is stored, and the caller's variables never are.
+            raise Unfit(str(unfit).replace(command.cwd, step.cwd)) from None
         node.child.on_exit = self._exited
         self.began()
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from atenea.confinement import Confinement
 from atenea.gateway.tools import Chat, Tool, ToolCall, reach, reachable, schema_of
@@ -234,6 +235,11 @@ async def _see_through(engine: Engine, call: ToolCall, node: RunNode) -> object:
     return await _snapshot(engine, node.name)
 
 
+def _told(reason: str | None) -> str | None:
+    """Without the stderr of a death or the PATH of a failed start, which are not the chat's."""
+    return reason and reason.partition("\n")[0].partition("PATH=")[0].removesuffix(" on ")
+
+
 async def _snapshot(
     engine: Engine, run_id: str, activity_after: int | None = None
 ) -> dict[str, Any]:
@@ -244,6 +250,8 @@ async def _snapshot(
         for step in (*run.steps, *run.gates[-1].adds):
             if step.agent is None:  # A command line may hold a secret.
                 step.does = ""
+            step.reason = _told(step.reason)
+        run.activity = [replace(change, reason=_told(change.reason)) for change in run.activity]
         return dict(msgspec.to_builtins(run))
 
     return await asyncio.to_thread(look)

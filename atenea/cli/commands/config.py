@@ -58,7 +58,7 @@ def show(context: typer.Context, json: Json = False) -> None:
     from atenea.settings import load, origins, overlay
     from atenea.settings.show import effective
 
-    settings = load.load(load.locate(context.obj))
+    settings = load.load(load.locate(_meant(context.obj)))
     document = effective(settings)
     repository = repositories.find(settings, None, os.getcwd())
     found = origins.trace(overlay.applied(settings, repository, os.environ), repository)
@@ -86,7 +86,7 @@ def check(
     from atenea_wire.client import NotRunning
     from atenea_wire.messages import Change
 
-    settings = load.load(load.locate(file or context.obj))
+    settings = load.load(load.locate(_meant(file or context.obj)))
     try:
         with thin.call("check", text=settings.text) as call:
             found, running = msgspec.json.decode(call.answer(), type=list[Change]), True
@@ -98,6 +98,8 @@ def check(
         print(as_json(result), end="")
         return
     declared = count(len(settings.processes), "process", "processes")
+    if settings.servers:
+        declared += f" and {count(len(settings.servers), 'MCP server')}"
     print(harmless(f"{settings.source} is valid, and declares {declared}"))
     if running or found:
         print("a reload would:" if running else "no service is running; `atenea run` would:")
@@ -107,3 +109,9 @@ def check(
 
 
 app.command("import")(config_import.import_)
+
+
+def _meant(named: str | None) -> str | None:
+    from atenea.cli import thin
+
+    return paths.named_settings(named) or thin.service_settings()
