@@ -105,7 +105,8 @@ def _footer(found: Orchestration) -> str:
     clients = ", ".join(found.clients) + " (inherited)" * found.clients_inherited
     parallel = found.max_parallel or "no ceiling"
     pairs += [
-        ("standing", f"{', '.join(found.standing)}    clients  {clients}"),
+        ("standing", ", ".join(found.standing)),
+        ("clients", clients),
         ("budget", f"${found.budget_usd:.2f} a commission    parallel  {parallel}"),
         ("funnel", f"{funnel}    runs  {found.receipts or 'off'}"),
     ]

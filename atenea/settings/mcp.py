@@ -170,7 +170,7 @@ class McpServer(Table, frozen=True):
         """Fit to show: a URL loses its credentials and its query."""
         if self.command:
             return " ".join(self.command)
-        return re.sub(r"(?<=://)[^/]*@|[?#].*", "", self.url or "")
+        return without_secrets(self.url or "")
 
     @property
     def probe_timeout_s(self) -> float:
@@ -218,6 +218,10 @@ class Mcp(Table, frozen=True):
             return None
         host, _, port = self.listen.rpartition(":")
         return "127.0.0.1" if host == "localhost" else host.strip("[]"), int(port)
+
+
+def without_secrets(url: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", url)
 
 
 def is_http_url(text: str) -> bool:

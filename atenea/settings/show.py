@@ -10,6 +10,7 @@ import msgspec
 from atenea.settings.decode import Document
 from atenea.settings.environment import as_table
 from atenea.settings.load import Settings
+from atenea.settings.mcp import without_secrets
 from atenea.settings.processes import Port, Process
 from atenea.settings.values import Delay, Duration, Signal, Size
 
@@ -46,6 +47,8 @@ def _stated(table: msgspec.Struct) -> Iterator[tuple[str, Any]]:
 def _entry(key: str, item: Any) -> Any:
     if key in ("env", "headers"):
         return dict.fromkeys(as_table(item), _HIDDEN)
+    if key == "url" and item != (bare := without_secrets(item)):
+        return f"{bare} (credentials and query hidden)"
     if key == "index_env":
         return [f"{name}={_HIDDEN}" for name in as_table(item)]
     return _HIDDEN if key == "token" and item else plain(item)

@@ -207,3 +207,12 @@ def test_a_torn_notebook_is_still_read_and_a_newer_one_is_refused(atenea):
     assert [found["op"] for found in atenea.json("incidents")] == ["core.recover", "notebook.torn"]
     notebook.write_text('{"format": 2}\n')
     assert "has format 2" in atenea("incidents", code=4).stderr
+
+
+def test_config_show_hides_the_secrets_of_a_url(atenea):
+    atenea.settings(
+        '[[mcp_server]]\nid = "a"\nurl = "https://me:hunter2@localhost/mcp?key=hunter2"'
+    )
+    shown = atenea("config", "show").stdout
+    assert "https://localhost/mcp" in shown
+    assert "hunter2" not in shown

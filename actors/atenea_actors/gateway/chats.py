@@ -28,9 +28,8 @@ class Chats(Group, Described):
         grant = [effect.value for effect in Effect if effect in orchestrator.client_grant]
         inherited = orchestrator.client_effects is None
         row.details = {"grant": grant, "inherited": inherited}
-        row.note = f"clients hold {', '.join(grant)}" + (" (inherited)" if inherited else "")
         if self.counter and (book := self.counter.book).lost:
             row.details["receipts_lost"] = book.lost
-            row.note += f", {book.lost:,} receipts lost"
+            row.note = f"{book.lost:,} receipts lost"
             if book.problem:
                 row.well, row.reason = False, f"receipts cannot be written: {book.problem}"
