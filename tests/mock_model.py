@@ -9,6 +9,7 @@ last step. A step may also be a function of the `Request` that returns one.
 """
 
 import json
+import shlex
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
@@ -28,6 +29,20 @@ class Call:
 
     tool: str
     arguments: dict = field(default_factory=dict)
+
+
+@dataclass
+class Answer:
+    """An object for the schema that was asked for: by Claude Code's tool, or else as text."""
+
+    value: dict
+
+
+@dataclass
+class Script:
+    """JavaScript for the `exec` tool, through which Codex's default models call all others."""
+
+    source: str
 
 
 @dataclass
@@ -85,6 +100,19 @@ class MockModel(Server):
         env = {"OPENCODE_DISABLE_MODELS_FETCH": "1", "OPENCODE_DISABLE_AUTOUPDATE": "1"}
         return env, ["--model", "mock/m"]
 
+    def stand_in(self, client, program, home):
+        """A program of that name that runs the real one against this model. Returns its folder."""
+        env, arguments = self.aim(client, home)
+        words = ["env", *(f"{name}={value}" for name, value in env.items()), str(program)]
+        # Codex forgets overrides before its subcommand if there are any after it.
+        after = shlex.join(arguments[:-2]) if client == "codex" else ""
+        file = home / "aimed" / client
+        file.parent.mkdir(exist_ok=True)
+        version = f'[ "$1" = --version ] && exec {shlex.quote(str(program))} --version'
+        file.write_text(f'#!/bin/sh\n{version}\nexec {shlex.join(words)} "$@" {after}\n')
+        file.chmod(0o755)
+        return file.parent
+
     def _answer(self, method, path, headers, body):
         dialect = _DIALECTS.get(path.partition("?")[0].rpartition("/v1/")[2])
         if method != "POST" or dialect is None:
@@ -96,6 +124,12 @@ class MockModel(Server):
         step = step(request) if callable(step) else step
         if isinstance(step, Refuse):
             return _error(step)
+        if isinstance(step, Answer):
+            by_tool = "StructuredOutput" in request.tools
+            step = Call("StructuredOutput", step.value) if by_tool else Say(json.dumps(step.value))
+        if isinstance(step, Call) and "functions_exec" in request.tools:
+            tool = f"ALL_TOOLS.find(t => t.name.endsWith({json.dumps(step.tool)})).name"
+            step = Script(f"text(await tools[{tool}]({json.dumps(step.arguments)}))")
         if isinstance(step, Call):
             name = next(
                 (name for name in request.tools if fnmatchcase(name, f"*{step.tool}")), None
@@ -140,14 +174,15 @@ class _Responses:
 
     def read(self, body):
         tools = {}
-        for tool in body.get("tools", ()):
+        late = [t for i in body["input"] if i.get("type") == "additional_tools" for t in i["tools"]]
+        for tool in (*body.get("tools", ()), *late):
             if tool["type"] == "namespace":
                 tools |= {
                     f"{tool['name']}_{inner['name']}": tool["name"] for inner in tool["tools"]
                 }
             elif "name" in tool:
                 tools[tool["name"]] = None
-        results = [i["output"] for i in body["input"] if i.get("type") == "function_call_output"]
+        results = [i["output"] for i in body["input"] if i.get("type", "").endswith("call_output")]
         return Request(body, tools, list(map(_text, results)))
 
     def write(self, request, step, id):
@@ -156,6 +191,8 @@ class _Responses:
             item = {"type": "function_call", "call_id": id, "namespace": namespace}
             item["name"] = step.tool.removeprefix(f"{namespace}_")
             item["arguments"] = json.dumps(step.arguments)
+        elif isinstance(step, Script):
+            item = {"type": "custom_tool_call", "call_id": id, "name": "exec", "input": step.source}
         else:
             content = [{"type": "output_text", "text": step.text}]
             item = {"type": "message", "role": "assistant", "id": f"msg_{id}", "content": content}

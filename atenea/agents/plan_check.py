@@ -10,9 +10,9 @@ from msgspec import Struct, structs
 from atenea.agents.verdicts import NO_SUBJECT, failed, incomplete, not_ok
 from atenea.confinement import Confinement
 from atenea.settings import load
-from atenea.settings.agents import AgentType
+from atenea.settings.agents import ROLES, AgentType
 from atenea.settings.decode import located, read_text
-from atenea.workflow.compiler import compile_plan
+from atenea.workflow.compiler import TOLERANCE_USD, compile_plan, usd
 from atenea.workflow.plan import parse_plan
 from atenea_wire.agent import Report, Subject, Task, Verdict
 from atenea_wire.failure import Failure, invalid
@@ -23,6 +23,7 @@ TYPES_VARIABLE = "ATENEA_AGENT_TYPES"
 class _Known(Struct, frozen=True):
     agents: dict[str, AgentType]
     lanes: dict[str, int]
+    grant_max_usd: float
 
 
 _DECODER = msgspec.json.Decoder(_Known)
@@ -31,7 +32,9 @@ _DECODER = msgspec.json.Decoder(_Known)
 def encode_types(settings: load.Settings) -> bytes:
     """The content of the file that ATENEA_AGENT_TYPES names. It holds no `args` and no `env`."""
     agents = {name: structs.replace(a, args=(), env={}) for name, a in settings.agents.items()}
-    return msgspec.json.encode(_Known(agents, settings.lanes))
+    return msgspec.json.encode(
+        _Known(agents, settings.lanes, settings.file.orchestrator.budget_usd)
+    )
 
 
 def run(task: Task, subject: Subject | None, files: Confinement) -> Report:
@@ -60,13 +63,19 @@ def run(task: Task, subject: Subject | None, files: Confinement) -> Report:
         )
     except Failure as failure:
         return failed(failure.message, result)
+    if graph.budget_usd > known.grant_max_usd + TOLERANCE_USD:
+        most = f"{usd(known.grant_max_usd)} (orchestrator.budget_usd)"
+        return failed(f"budget_usd: a plan from a model is granted at most {most}", result)
+    for step in graph.steps:
+        if step.agent and graph.agents[step.agent].shipped in ROLES and not step.share_usd:
+            return failed(f'step "{step.id}" calls a model, so it needs a budget_usd', result)
     return Report(Verdict.OK, result | {"steps": len(graph.steps)})
 
 
 def _known() -> _Known:
     if not (path := os.environ.get(TYPES_VARIABLE)):
         settings = load.load(load.locate(None))
-        return _Known(settings.agents, settings.lanes)
+        return _Known(settings.agents, settings.lanes, settings.file.orchestrator.budget_usd)
     with located(f"{TYPES_VARIABLE} {path}"):
         try:
             return _DECODER.decode(read_text(path))

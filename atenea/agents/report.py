@@ -55,7 +55,7 @@ def judge(stdout: bytes, agent: AgentType, exit_code: int | None) -> Answer:
         kind, text = Kind.UNAVAILABLE, f"{agent.name} {_ending(exit_code)}; {problem}"
     else:
         text = f"{agent.name}: {problem}"
-    return _dead(kind, text, document)
+    return _dead(kind, text, _valid_spent(document))
 
 
 def death(kind: Kind, text: str, stdout: bytes = b"") -> Answer:
@@ -63,10 +63,23 @@ def death(kind: Kind, text: str, stdout: bytes = b"") -> Answer:
 
     A valid `spent` in what it had printed is kept.
     """
+    return _dead(kind, text, spent_in(stdout))
+
+
+def spent_in(stdout: bytes) -> Spent | None:
     try:
-        return _dead(kind, text, _first_object(stdout))
+        return _valid_spent(_first_object(stdout))
     except Failure:
-        return _dead(kind, text, {})
+        return None
+
+
+def within(share_usd: float | None, answer: Answer) -> Answer:
+    """An answer that cost more than its share does not stand."""
+    spent = answer.report.spent
+    if answer.died or share_usd is None or not spent or (spent.usd or 0) <= share_usd + 1e-9:
+        return answer
+    text = f"it spent ${spent.usd:.4f} of a ${share_usd:.4f} share, so its answer does not count"
+    return _dead(Kind.PERMISSION_DENIED, text, spent)
 
 
 class ReportScanner:
@@ -103,10 +116,13 @@ class ReportScanner:
         return self.complete
 
 
-def _dead(kind: Kind, text: str, document: dict[str, Any]) -> Answer:
-    spent = None
+def _valid_spent(document: dict[str, Any]) -> Spent | None:
     with contextlib.suppress(msgspec.ValidationError, Failure):
-        spent = _checked_spent(msgspec.convert(document.get("spent"), Spent))
+        return _checked_spent(msgspec.convert(document.get("spent"), Spent))
+    return None
+
+
+def _dead(kind: Kind, text: str, spent: Spent | None) -> Answer:
     return Answer(Report(Verdict.INCOMPLETE, reason=Reason(kind, text), spent=spent), died=True)
 
 

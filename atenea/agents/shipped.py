@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from atenea.confinement import SENSITIVE, Confinement, is_sensitive
+from atenea.settings.agents import ROLES
 from atenea_wire.agent import Context, Report, Subject, Task
 from atenea_wire.failure import Failure, invalid, not_found
 
@@ -66,6 +67,8 @@ def main(name: str) -> int:
 
 
 def _agent(name: str) -> Agent:
+    if name in ROLES:
+        raise invalid(f"{name} calls a model, under supervision; run `atenea agent {name}`")
     if name not in _MODULES:
         raise not_found(f'"{name}" is not a shipped agent; those are {", ".join(_MODULES)}')
     run: Agent = importlib.import_module(f"atenea.agents.{_MODULES[name]}").run

@@ -17,6 +17,11 @@ from atenea_wire.agent import Level, Limits
 
 SELF = "$atenea"  # As a command: this installation of Atenea.
 Pool = Literal["agent", "review"]
+# The shipped agents that call a model, each with its role in [model]
+ROLES = {
+    **dict.fromkeys(("explore", "reader", "semantic-reviewer"), "explore"),
+    **{role: role for role in ("plan", "implement", "review", "audit")},
+}
 
 
 class AgentType(Struct, frozen=True, kw_only=True):
@@ -37,7 +42,7 @@ class AgentType(Struct, frozen=True, kw_only=True):
 
     @property
     def shipped(self) -> str | None:
-        """The name to give `atenea.agents.shipped.main`, if that is what this type runs."""
+        """The name of the shipped agent that this type runs, if it runs one."""
         match self.command, self.args:
             case "$atenea", ("agent-exec", name) if name in SHIPPED:
                 return name
@@ -112,18 +117,29 @@ def link(blocks: Sequence[AgentBlock]) -> dict[str, AgentType]:
     return SHIPPED | {block.name: block.resolve() for block in blocks}
 
 
-def _ship(name: str, pool: Pool, summary: str, *result: Field) -> tuple[str, AgentType]:
+def _ship(
+    name: str,
+    pool: Pool,
+    summary: str,
+    *result: Field,
+    context: str = "",
+    effects: str = "",
+    minutes: float = 0.5,
+    max_tokens: int = 1,
+) -> tuple[str, AgentType]:
+    """`context` and `effects` are those beyond the repository and reading."""
     block = AgentBlock(
         name=name,
         kind="specialized",
         summary=summary,
         command=SELF,
         args=("agent-exec", name),
-        context=("repository",),
-        effects=("read",),
-        max_duration=Duration(30),
-        max_tokens=1,
+        context=("repository", *context.split()),
+        effects=("read", *effects.split()),
+        max_duration=Duration(minutes * 60),
+        max_tokens=max_tokens,
         pool=pool,
+        reads_subject=name == "plan",
         result=result,
     )
     return name, block.resolve()
@@ -136,6 +152,16 @@ _CITATION = (
     Field("line", "int", True),
     Field("quote", "string", False, "The fragment that was compared with the line"),
     Field("outcome", "string", True, enum=_OUTCOMES),
+)
+_FINDINGS = (
+    Field("summary", "string", True, "The answer, citing path:line"),
+    Field("findings", "string", True, "The facts behind it, one to a line, each citing path:line"),
+)
+_WORK = (
+    Field("role", "string", True),
+    Field("evidence", "string_list", True, "What was changed or checked, each with a path:line"),
+    Field("completeness", "float", True),
+    Field("stopped_at", "string", True, "Empty when the work is whole"),
 )
 SHIPPED: dict[str, AgentType] = dict(
     [
@@ -168,6 +194,68 @@ SHIPPED: dict[str, AgentType] = dict(
             "Says whether the plan in an answer compiles",
             Field("steps", "int", True, "How many steps it compiled to"),
             Field("subject", "string", True, "The id of the run that wrote the plan"),
+        ),
+        _ship(
+            "explore",
+            "agent",
+            "Has a model search and read the repository to answer a question",
+            *_FINDINGS,
+            context="history",
+            effects="process",  # Which `code.search` causes
+            minutes=10,
+            max_tokens=200_000,
+        ),
+        _ship(
+            "reader",
+            "agent",
+            "Has a model answer a question from files that are already known",
+            *_FINDINGS,
+            context="history",
+            minutes=10,
+            max_tokens=200_000,
+        ),
+        _ship(
+            "plan",
+            "agent",
+            "Has a model turn an exploration into a plan file",
+            Field("plan", "string", True, "The plan, as TOML"),
+            context="workspace",
+            minutes=10,
+            max_tokens=200_000,
+        ),
+        _ship(
+            "semantic-reviewer",
+            "review",
+            "Has a model judge whether an answer's conclusions follow from its evidence",
+            Field("subject", "string", True, "The id of the run that was reviewed"),
+            Field(
+                "semantic_verdict",
+                "string",
+                True,
+                enum=("supported", "unsupported", "indeterminate"),
+            ),
+            Field("confidence", "int", True, "From 0 to 100"),
+            Field("scope", "string", True, "What was and was not judged"),
+            *(Field(name, "string_list", True) for name in ("claims", "gaps", "evidence")),
+            minutes=5,
+            max_tokens=100_000,
+        ),
+        _ship(
+            "implement",
+            "agent",
+            "Has a model change files",
+            *_WORK,
+            context="workspace history",
+            effects="write",
+            minutes=10,
+            max_tokens=200_000,
+        ),
+        *(
+            _ship(name, "review", does, *_WORK, context="history", minutes=10, max_tokens=100_000)
+            for name, does in (
+                ("review", "Has a model check a change against its criterion"),
+                ("audit", "Has a model check the review of a change"),
+            )
         ),
     ]
 )

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from typing import Literal
 
 from atenea.settings.decode import Table
 from atenea.settings.values import Duration
 
 Effort = Literal["", "none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra"]
+_NAME = re.compile(r"[^-\s,\0][^\s,\0]*")
 
 
 class Model(Table, frozen=True):
@@ -36,3 +38,17 @@ class Model(Table, frozen=True):
                 fallbacks
             ):
                 raise ValueError(f"{role}_fallbacks: a name is blank, repeated or the primary")
+        for key in self.__struct_fields__:
+            value = getattr(self, key)
+            if key.endswith("_effort"):
+                if self.backend in ("", "claude") and value in ("none", "minimal", "ultra"):
+                    raise ValueError(f"{key}: claude takes low, medium, high, xhigh or max")
+            elif key not in ("backend", "binary", "timeout", "codex_native"):
+                for name in value if isinstance(value, tuple) else filter(None, [value]):
+                    self._check_name(key, name)
+
+    def _check_name(self, key: str, name: str) -> None:
+        if not _NAME.fullmatch(name):
+            raise ValueError(f"{key}: {name!r} is not the name of a model")
+        if self.backend == "opencode" and name != "auto" and "/" not in name:
+            raise ValueError(f'{key}: opencode names a model as "provider/model", not "{name}"')

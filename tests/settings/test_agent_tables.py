@@ -5,6 +5,7 @@ import tomli_w
 
 from atenea.confinement import SENSITIVE
 from atenea.settings import load
+from atenea.settings.agents import SHIPPED
 from atenea_wire.agent import Limits
 from atenea_wire.failure import Failure
 
@@ -48,7 +49,7 @@ def test_an_empty_sensitive_list_is_not_an_omitted_one():
 
 def test_shipped_agents_remain_unless_redeclared():
     agents = parse(agent=[AGENT, AGENT | {"name": "reviewer", "pool": "review"}]).agents
-    assert list(agents) == ["filereader", "reviewer", "plan-check", "wc"]
+    assert list(agents) == [*SHIPPED, "wc"]
     assert (agents["reviewer"].shipped, agents["reviewer"].reads_subject) == (None, True)
     assert (agents["wc"].pool, agents["wc"].reads_subject) == ("agent", False)
     assert agents["wc"].limits == Limits(60, 1)

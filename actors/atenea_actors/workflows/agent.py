@@ -8,6 +8,7 @@ import os
 import sqlite3
 import sys
 import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -16,7 +17,7 @@ from msgspec.structs import replace
 from atenea.agents import assignment, report
 from atenea.agents.report import Answer, ReportScanner
 from atenea.agents.shipped import SENSITIVE_VARIABLE, encode_sensitive
-from atenea.settings.agents import SELF, AgentType
+from atenea.settings.agents import ROLES, SELF, AgentType
 from atenea.store import traces
 from atenea.store.traces import Trace
 from atenea.workflow.board import Ending
@@ -26,7 +27,7 @@ from atenea_actors.workflows.origin import PARENT_VARIABLE, Origin
 from atenea_actors.workflows.step import StepActor, StepNode
 from atenea_supervision.child import Drain, Feed
 from atenea_supervision.spawner import Command
-from atenea_wire.agent import OUTPUT_MAX_BYTES, Level, Reason, Verdict
+from atenea_wire.agent import OUTPUT_MAX_BYTES, Assignment, Level, Reason, Report, Verdict
 from atenea_wire.failure import Kind, unavailable
 
 if TYPE_CHECKING:
@@ -51,16 +52,21 @@ class Job(Struct, frozen=True):
 
 class AgentNode(StepNode):
     def __init__(self, engine: Engine, origin: Origin, step: Step, job: Job) -> None:
-        super().__init__(engine.context, origin, step, job.trace.run, step.cwd, AgentStep)
+        super().__init__(engine.context, origin, step, job.trace.run, step.cwd, _actor_for)
         self.engine = engine
         self.job = job
         self.answer: Answer | None = None
         self.stdout = bytearray()
+        self.amend: Callable[[Report], Report] | None = None  # Adds what is known only at the end.
 
     def close(self) -> tuple[Ending, Trace]:
         """A death keeps the last of its stderr, and what it spent."""
         answer = self.answer or report.death(Kind.CANCELED, "it was cut short", bytes(self.stdout))
         said, reason = answer.report, answer.report.reason
+        if answer.died and not said.spent:  # It may have printed that when it was told to stop.
+            said = replace(said, spent=report.spent_in(bytes(self.stdout)))
+        if self.amend:
+            said, self.amend = self.amend(said), None
         if answer.died and reason and (lines := self.log.last_lines(_STDERR_LINES)):
             text = "\n".join([reason.text, *(line[-_LINE_MAX_CHARACTERS:] for line in lines)])
             said = replace(said, reason=(reason := Reason(reason.kind, text)))
@@ -77,6 +83,14 @@ class AgentNode(StepNode):
         return ending, replace(self.job.trace, ended_at=time.time(), report=said)
 
 
+def _actor_for(node: AgentNode) -> AgentStep:
+    if node.job.agent.shipped not in ROLES:
+        return AgentStep(node)
+    from atenea_actors.workflows.model_step import ModelStep
+
+    return ModelStep(node)
+
+
 class AgentStep(StepActor[AgentNode]):
     def __init__(self, node: AgentNode) -> None:
         super().__init__(node)
@@ -86,13 +100,19 @@ class AgentStep(StepActor[AgentNode]):
         self._has_spoken = asyncio.Event()  # It has reported, exited or printed too much.
 
     async def perform(self, ports: dict[str, str]) -> None:
+        if refusal := self.node.job.refusal:
+            return self.fall_short(refusal.kind, refusal.text)
+        return await self.carry_out(ports)
+
+    async def assignment(self) -> Assignment:
+        job = self.node.job
+        if job.subject_id or job.rejected or job.agent.context != (Level.REPOSITORY,):
+            return await self.node.engine.recorder.read(self._assignment)
+        return self._assignment(None)
+
+    async def carry_out(self, ports: dict[str, str]) -> None:
         node, job = self.node, self.node.job
-        if job.refusal:
-            return self.fall_short(job.refusal.kind, job.refusal.text)
-        stored = job.subject_id or job.rejected or job.agent.context != (Level.REPOSITORY,)
-        work = (
-            await node.engine.recorder.read(self._assignment) if stored else self._assignment(None)
-        )
+        work = assignment.encode(await self.assignment())
         try:
             output = await self._spawn(work, ports)
         except OSError as error:
@@ -107,24 +127,23 @@ class AgentStep(StepActor[AgentNode]):
         output.flush()
         judged = bytes(node.stdout), job.agent, node.child.exit_code
         small = len(node.stdout) <= _JUDGED_ON_LOOP_MAX_BYTES
-        self._answer(
+        self.answer(
             report.judge(*judged) if small else await asyncio.to_thread(report.judge, *judged)
         )
-        return None
 
     def fall_short(self, kind: Kind, text: str) -> None:
-        self._answer(report.death(kind, text, bytes(self.node.stdout)))
+        self.answer(report.death(kind, text, bytes(self.node.stdout)))
 
     async def release(self) -> None:
         await super().release()
         self._pipes.close()
 
-    def _answer(self, answer: Answer) -> None:
+    def answer(self, answer: Answer) -> None:
         if not self.closing and not self.actor_stopped.is_set():
-            self.node.answer = answer
+            self.node.answer = report.within(self.node.job.budget_usd, answer)
             self.finish()
 
-    def _assignment(self, db: sqlite3.Connection | None) -> bytes:
+    def _assignment(self, db: sqlite3.Connection | None) -> Assignment:
         """The store is read only for the parts that this run is owed."""
         node, job = self.node, self.node.job
         settings, repository = node.origin.settings, node.origin.repository
@@ -151,7 +170,7 @@ class AgentStep(StepActor[AgentNode]):
             if db and Level.HISTORY in levels
             else (),
         )
-        work = assignment.assignment(
+        return assignment.assignment(
             job.trace.id,
             job.agent,
             node.step.task,
@@ -165,7 +184,6 @@ class AgentStep(StepActor[AgentNode]):
             subject=stored(job.subject_id).card() if job.subject_id else None,
             rejected=rejected,
         )
-        return assignment.encode(work)
 
     async def _spawn(self, work: bytes, ports: dict[str, str]) -> Drain:
         node, agent = self.node, self.node.job.agent

@@ -1,0 +1,153 @@
+"""A model's command-line program as a supervised child, spoken to in lines of JSON."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Generic, TypeVar
+
+import msgspec
+
+from atenea import paths
+from atenea.models.turn import Turn
+from atenea_supervision import linux
+from atenea_supervision.child import Child, Drain, Feed, Stopping
+from atenea_supervision.spawner import Command, Unfit
+from atenea_wire.failure import Failure, unavailable
+
+E = TypeVar("E")
+
+_LINE_MAX_BYTES = 16 << 20
+_STDERR_KEPT_BYTES = 2048
+_STOPPING = Stopping(signal.SIGTERM, 2.0)
+
+
+def workdir() -> str:
+    """Where every program starts. Outside the repository, it finds nothing planted there."""
+    return paths.private_dir("models")
+
+
+class Program(Generic[E]):
+    """Its stdout is a stream of events of the type `E`."""
+
+    child: Child
+
+    def __init__(self, turn: Turn, name: str, event: type[E]) -> None:
+        self._turn = turn
+        self._name = name
+        self._decode = msgspec.json.Decoder(event).decode
+        self._owned = contextlib.ExitStack()
+        self._stdin = -1
+        self._lines: deque[bytes] = deque()
+        self._unfinished = bytearray()
+        self._stderr = bytearray()
+        self._failure: Failure | None = None
+        self._stirred = asyncio.Event()
+        self.on_stderr: Callable[[bytes], None] | None = None  # It may raise `Failure`.
+
+    @contextlib.asynccontextmanager
+    async def running(
+        self, arguments: Sequence[str], env: Mapping[str, str] = {}
+    ) -> AsyncIterator[None]:
+        """Its whole tree has ended when this does."""
+        (spawner, node), cwd = self._turn.place, workdir()
+        environment = {**self._turn.environment, **env, "PWD": cwd}
+        command = Command([self._turn.program, *arguments], cwd, environment)
+        await spawner.turn()
+        with self._owned:
+            try:
+                with contextlib.ExitStack() as theirs:
+                    stdin, self._stdin = os.pipe()
+                    theirs.callback(os.close, stdin)
+                    self._owned.callback(self.close_stdin)
+                    reader, stdout = os.pipe()
+                    theirs.callback(os.close, stdout)
+                    self._output = Drain(reader, self._on_stdout)
+                    self._owned.callback(self._output.close)
+                    self.child = spawner.spawn(
+                        command, self._on_stderr, _STOPPING, stdin=stdin, stdout=stdout
+                    )
+            except (Unfit, OSError) as error:
+                raise unavailable(str(error)) from None
+            self.child.on_exit = lambda _: self._stirred.set()
+            node.child = self.child
+            node.publish(node.state, node.reason)
+            try:
+                yield
+            finally:
+                try:
+                    await self.child.end_regardless()
+                finally:
+                    if node.child is self.child:
+                        node.child = None
+
+    def send(self, message: object) -> None:
+        """One line. Send the next only when this one is answered, or is short."""
+        self.write(msgspec.json.encode(message) + b"\n")
+
+    def write(self, data: bytes) -> None:
+        self._owned.callback(Feed(os.dup(self._stdin), data).close)
+
+    def close_stdin(self) -> None:
+        """What was written still arrives."""
+        if self._stdin >= 0:
+            os.close(self._stdin)
+            self._stdin = -1
+
+    async def next(self) -> E:
+        """Raises `Failure` at the end of the stream. A line that was cut short is no event."""
+        node = self._turn.place[1]
+        node.child = node.child or self.child  # A tool's child may have taken its place.
+        while True:
+            if failure := self._failure:
+                self._failure = None
+                raise failure
+            while self._lines:
+                with contextlib.suppress(ValueError, RecursionError):  # A banner, or news to us
+                    return self._decode(self._lines.popleft())
+            if self.child.exit_code is not None:
+                self._output.flush()
+                if not self._lines:
+                    await self.child.end_regardless()  # Which reads the last of its stderr.
+                    raise self._failure or self._unended(self.child.exit_code)
+            else:
+                self._stirred.clear()
+                await self._stirred.wait()
+
+    @property
+    def stderr(self) -> str:
+        return self._stderr.decode(errors="replace").strip()
+
+    def _unended(self, code: int) -> Failure:
+        text = (
+            f"{self._name} ended ({linux.describe_exit(code)}) before its stream did, so there is "
+            f"no answer; check that {self._turn.program} runs and is up to date"
+        )
+        return unavailable(f"{text}\n{self.stderr}".strip())
+
+    def _on_stdout(self, data: bytes) -> None:
+        *whole, rest = data.split(b"\n")
+        if whole:
+            whole[0] = bytes(self._unfinished) + whole[0]
+            self._unfinished.clear()
+            self._lines += whole
+        self._unfinished += rest
+        if len(self._unfinished) > _LINE_MAX_BYTES:
+            self._unfinished.clear()
+            limit = f"{_LINE_MAX_BYTES >> 20} MiB"
+            self._failure = unavailable(f"{self._name} printed a line above the limit of {limit}")
+        self._stirred.set()
+
+    def _on_stderr(self, data: bytes) -> None:
+        self._stderr += data
+        del self._stderr[:-_STDERR_KEPT_BYTES]
+        try:
+            if self.on_stderr:
+                self.on_stderr(data)
+        except Failure as failure:
+            self._failure = failure
+            self._stirred.set()
