@@ -17,6 +17,7 @@ from atenea_actors.console import Console
 from atenea_actors.context import Context
 from atenea_actors.control import EndpointNode, Handler
 from atenea_actors.events import EventLog
+from atenea_actors.following import DeclaredGroup, Following
 from atenea_actors.gateway import wiring as gateway
 from atenea_actors.handover import Handover
 from atenea_actors.own_tree import end_with
@@ -34,6 +35,7 @@ from atenea_wire.version import VERSION
 
 _YOUNG_OBJECTS_MAX = 20_000  # At Python's 700, a burst of a thousand actors keeps collecting.
 _GROUPS = ("upkeep", "processes", "mcp", "runners", "workflows", "chats", "control")
+_DASHBOARD = "dashboard"
 HANDLERS: dict[type[messages.Request], Handler] = {
     messages.Status: looking.status,
     messages.Events: looking.events,
@@ -50,14 +52,40 @@ HANDLERS: dict[type[messages.Request], Handler] = {
 }
 
 
+class _Control(Following[DeclaredGroup]):
+    async def follow(self, settings: load.Settings) -> None:
+        group = self.node
+        if settings.file.dashboard != group.in_force.file.dashboard:
+            if old := group.children.get(_DASHBOARD):
+                await group.remove(old)
+            if new := _dashboard(group.context):
+                group.attach(new)
+                self.start_child(new)
+
+
+def _control(context: Context) -> Group:
+    control = DeclaredGroup("control", context, _Control)
+    # Without its endpoint the core is of no use, so this group alone escalates, up to the keeper.
+    control.escalate = True
+    for node in filter(None, (EndpointNode(context, HANDLERS), _dashboard(context))):
+        control.attach(node)
+    return control
+
+
+def _dashboard(context: Context) -> Node | None:
+    if not (context.resident and context.settings.file.dashboard.enabled):
+        return None
+    from atenea_actors.dashboard.actor import group
+
+    return group(_DASHBOARD, context)
+
+
 def assemble(context: Context) -> Group:
     """Escalation stops at each group: a child that keeps crashing shows `down` and harms none."""
     upkeep = Group("upkeep", escalate=False)
     if context.resident:
         upkeep.attach(Node("settings-watcher", partial(SettingsWatcher, context), kind="upkeep"))
-    # Without its endpoint the core is of no use, so this group alone escalates, up to the keeper.
-    control = Group("control", [EndpointNode(context, HANDLERS)])
-    groups: list[Node] = [upkeep, Processes(context), control]
+    groups: list[Node] = [upkeep, Processes(context), _control(context)]
     for wiring in (gateway, capabilities, workflows):
         places = wiring.nodes(context)
         groups += places.pop("", [])

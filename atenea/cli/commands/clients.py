@@ -1,12 +1,15 @@
-"""Launching MCP clients, and opening their servers' dashboards."""
+"""Launching MCP clients, and opening dashboards."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from atenea.cli.commands.options import Json
 from atenea.render.text import harmless
 from atenea_wire.failure import invalid
+
+if TYPE_CHECKING:
+    from atenea.settings.load import Settings
 
 app = typer.Typer()
 
@@ -99,8 +102,19 @@ def mcp_exec(
 @app.command()
 def dashboard(
     context: typer.Context,
-    name: Annotated[str, typer.Argument(metavar="ID", help="An mcp_server, or `hosts`.")],
-    check: Annotated[bool, typer.Option("--check", help="Open no browser.")] = False,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[ID]", help="`atenea`, an mcp_server, `hosts` or `publish`."),
+    ] = None,
+    target: Annotated[
+        str | None, typer.Argument(metavar="[tailscale]", help="Where to `publish`.")
+    ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Open no browser, and print no token.")
+    ] = False,
+    apply: Annotated[
+        bool, typer.Option("--apply", help="With `publish`: run the command that it prints.")
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="With `hosts`: print the block, and write nothing.")
     ] = False,
@@ -109,22 +123,62 @@ def dashboard(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Open a server's web page, if it answers. `dashboard hosts` names them all in /etc/hosts."""
+    """Print the link to Atenea's dashboard. With an ID, open that page, if it answers.
+
+    `dashboard publish tailscale` offers Atenea's to your tailnet, and `dashboard hosts` names the
+    servers' pages in /etc/hosts.
+    """
     import webbrowser
 
     from atenea.clients import dashboards
     from atenea.render.status import as_json
     from atenea.settings import load
 
+    if (dry_run or hosts_file) and name != "hosts":
+        raise invalid("--dry-run and --hosts-file apply only to `dashboard hosts`")
+    if (name == "publish" or target or apply) and (name, target) != ("publish", "tailscale"):
+        raise invalid("to publish, write `atenea dashboard publish tailscale [--apply]`")
+    if name is None or name == "atenea":
+        _own_dashboard(check=check, json=json, browse=name is not None)
+        return
     settings = load.load(load.locate(context.obj))
-    if name == "hosts":
+    if name == "publish":
+        _publish(settings, apply=apply and not check, json=json)
+    elif name == "hosts":
         write = not (dry_run or check)
         hosts = dashboards.update_hosts(settings, hosts_file or "/etc/hosts", write=write)
         print(as_json(hosts) if json else harmless(dashboards.describe(hosts)), end="")
-        return
-    if dry_run or hosts_file:
-        raise invalid("--dry-run and --hosts-file apply only to `dashboard hosts`")
-    url = dashboards.reachable_url(settings, name)
-    print(as_json({"id": name, "url": url}) if json else harmless(f"{url}\n"), end="", flush=True)
-    if not check:
-        webbrowser.open(url)
+    else:
+        url = dashboards.reachable_url(settings, name)
+        text = as_json({"id": name, "url": url}) if json else harmless(f"{url}\n")
+        print(text, end="", flush=True)
+        if not check:
+            webbrowser.open(url)
+
+
+def _own_dashboard(*, check: bool, json: bool, browse: bool) -> None:
+    import webbrowser
+
+    from atenea.clients import own_dashboard
+    from atenea.render.status import as_json
+
+    place = own_dashboard.locate()
+    url = place.url if check else own_dashboard.link(place)
+    found = {"id": "atenea", "url": url, "lan_url": place.lan_url}
+    print(as_json(found) if json else f"{url}\n", end="", flush=True)
+    if browse and not check:
+        webbrowser.open(own_dashboard.link_for_browser(place))
+
+
+def _publish(settings: "Settings", *, apply: bool, json: bool) -> None:
+    import shlex
+
+    from atenea.clients import own_dashboard
+    from atenea.render.status import as_json
+
+    command = own_dashboard.serve_command(settings.file.dashboard)
+    if apply:
+        own_dashboard.publish(command)
+    note = "published; visitors still need the token" if apply else "not run; --apply runs it"
+    text = f"{shlex.join(command)}\n# {note}\n"
+    print(as_json({"command": command, "applied": apply}) if json else text, end="")
