@@ -17,6 +17,7 @@ _MODULES = {
     "agents": ("agent", "agent-exec", "traces"),
     "workflow": ("workflow",),
     "capabilities": ("ask", "task", "resume", "select", "catalog", "intent", "command"),
+    "desktop": ("desktop",),
     "upkeep": ("metrics", "backup"),
     "gateway": ("mcp", "detect", "receipts"),
     "clients": ("wrap", "mcp-exec", "dashboard"),

@@ -22,6 +22,7 @@ _SHORTCUTS = {
     "shutdown": "thin",
     "run": "service",
     "mcp": "bridge",
+    "agent": "agent",
     "workflow run": "workflow",
     "workflow show": "workflow",
 }

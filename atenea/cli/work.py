@@ -39,7 +39,7 @@ def perform(
     `owner` is the directory of a tree to try first, whatever settings it runs on.
     """
     config = paths.named_settings(config)
-    fields = {**fields, "caller": _caller(), "config": config}
+    fields = {**fields, "caller": caller(), "config": config}
     if owner:
         with contextlib.suppress(NotRunning), Call(owner, op, fields | {"config": None}) as call:
             return _follow(call, on_data)
@@ -75,7 +75,7 @@ def _follow(call: Call, on_data: OnData) -> int:
         return read()
 
 
-def _caller() -> dict[str, Any]:
+def caller() -> dict[str, Any]:
     try:
         cwd = os.getcwdb()
     except FileNotFoundError:

@@ -52,6 +52,8 @@ def detail(trace: Trace, colour: bool) -> str:
             tail.append(("reason", f"{report.reason.kind}: {report.reason.text}"))
         if report.stopped_at:
             tail.append(("stopped at", report.stopped_at))
+        if model := report.observed_model or report.requested_model:
+            tail.append(("model", model))
         tail += (("notice", notice) for notice in report.notices)
         tail += (("discovered", f"{found.level}: {found.note}") for found in report.discovered)
         tail += (("took", _took(trace)), ("spent", _spent(report.spent)))
@@ -89,12 +91,21 @@ def table(found: Sequence[Trace]) -> str:
                 _took(trace),
                 usd(report.spent.usd)
                 if report and report.spent and report.spent.usd is not None
-                else "",
+                else "unmeasured" * bool(report and report.spent),
                 one_line(f"{reason.kind}: {reason.text}" if reason else trace.task.objective, 60),
             )
         )
     swept = "* nobody saw it end; closed by a later Atenea\n" * any(t.swept for t in found)
-    return columns(rows) + swept
+    return columns(rows) + _in_all(found) + swept
+
+
+def _in_all(found: Sequence[Trace]) -> str:
+    spent = [trace.report.spent for trace in found if trace.report and trace.report.spent]
+    prices = [each.usd for each in spent if each.usd is not None]
+    if not spent:
+        return ""
+    unpriced = f", and {len(spent) - len(prices):,} unmeasured" * (len(prices) < len(spent))
+    return f"spent in all: {usd(sum(prices)) + unpriced if prices else 'unmeasured'}\n"
 
 
 def _verdict(trace: Trace) -> str:

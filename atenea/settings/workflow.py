@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta, field
 
 from atenea.settings.decode import Document, Table
+from atenea.settings.remote import Remote
 from atenea.settings.repositories import check_slug
 from atenea.settings.values import Delay
 from atenea_wire.failure import invalid
@@ -27,6 +28,7 @@ class Workflow(Table, frozen=True):
     max_parallel_review: _Ceiling = _PARALLEL
     # Typed below, where the message can name the lane.
     lanes: dict[str, Any] = field(default_factory=dict)
+    remote: Remote | None = None
 
     def __post_init__(self) -> None:
         for name, width in self.lanes.items():
@@ -35,6 +37,9 @@ class Workflow(Table, frozen=True):
                 raise ValueError(f"lanes.{name}: size this lane with max_parallel_{name}")
             if type(width) is not int or width < 0:
                 raise ValueError(f"lanes.{name}: write how many steps run at once, or 0 for any")
+        for name in self.remote.lanes if self.remote else ():
+            if name not in self.ceilings():
+                raise ValueError(f'remote.lanes: "{name}" is not declared in [workflow.lanes]')
 
     def ceilings(self) -> dict[str, int]:
         """How many steps each lane runs at once. 0 is no ceiling."""

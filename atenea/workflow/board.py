@@ -16,6 +16,7 @@ from atenea.workflow.graph import Graph, Step
 from atenea.workflow.record import Status, StepRecord
 
 _ANSWERED = (Status.OK, Status.FAILED, Status.INCOMPLETE)
+_LOSSES_MAX = 3  # More, and it may be the step that kills its workers.
 
 
 class Ending(Struct, frozen=True, gc=False):
@@ -27,6 +28,7 @@ class Ending(Struct, frozen=True, gc=False):
     completeness: float | None = None
     spent_usd: float | None = None
     died: bool = False
+    lost: bool = False  # Interrupted by the loss of its worker
 
 
 class Board:
@@ -136,6 +138,12 @@ class Board:
             affected += self._weigh_review(step, index, now)
         elif ending.status is Status.FAILED and before.retries_used < step.retries:
             self._again(index, now, "it is tried again", retries_used=before.retries_used + 1)
+        elif (
+            ending.lost
+            and repeatable(step.effects)
+            and before.attempt <= step.retries + _LOSSES_MAX
+        ):
+            self._again(index, now, "it only reads, so it is tried again")
         self._overtaken.discard(index)
         if self._held_back and not self._overtaken:
             affected += self._held_back

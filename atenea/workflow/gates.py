@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from atenea.agents.assignment import AT_CEILING
 from atenea.settings.load import Settings
 from atenea.settings.repositories import Repository
+from atenea.workflow import placement
 from atenea.workflow.board import Board
 from atenea.workflow.compiler import TOLERANCE_USD, expand, step_ids, usd
 from atenea.workflow.digest import digest
@@ -61,6 +62,7 @@ def propose(
         process_families=settings.families,
         trusted=True,
     )
+    placement.check(graph, settings)
     gate = Gate(
         ordinal=len(record.gates),
         kind="approve",

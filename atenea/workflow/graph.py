@@ -36,6 +36,7 @@ class Step(Struct, frozen=True, kw_only=True, gc=False):
     on: On = "answered"
     uses: tuple[str, ...] = ()  # Process ids.
     lane: str
+    resources: dict[str, float] = {}  # Of a Dask worker
     effects: tuple[Effect, ...]
     env: dict[str, str] = {}  # May hold ${NAME}: see `environment`.
     cwd: str  # Absolute, unless it begins with ${NAME}: see `directory`.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from atenea.settings.copies import Families, expand_each
 from atenea.settings.decode import Document, Table, convert, located, parse_toml, read_text
@@ -56,6 +56,7 @@ class PlanStep(Table, frozen=True, gc=False):
     env: Env | None = None
     cwd: str | None = None
     lane: str | None = None
+    resources: dict[str, Annotated[float, Meta(gt=0, le=1e18)]] = field(default_factory=dict)
     uses: tuple[str, ...] = ()
     timeout: Duration | None = None
     retries: Annotated[int, Meta(ge=0, le=1000)] | None = None

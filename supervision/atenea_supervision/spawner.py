@@ -70,17 +70,18 @@ class Spawner:
         *,
         stdin: int | None = None,
         stdout: int | None = None,
+        stderr: int | None = None,
     ) -> Child:
         """Start `command` in a session of its own.
 
-        `on_output` gets its stderr, and its stdout too unless a descriptor is given for that.
+        `on_output` gets its stdout and its stderr, unless a descriptor is given for them.
         """
         self.tenure.journal.note_grace(stopping.grace_s)
         mark = self.next_mark()
         try:
             reader, writer = os.pipe()
             try:
-                streams = (stdin or self._null, stdout or writer, writer)
+                streams = (stdin or self._null, stdout or writer, stderr or writer)
                 pid = self._start(command, mark, streams)
             except BaseException:
                 os.close(reader)

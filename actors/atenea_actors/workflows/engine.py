@@ -13,10 +13,13 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec.structs import replace
 
+from atenea.models import roles
+from atenea.settings.decode import located
+from atenea.settings.remote import Remote
 from atenea.store import runs, traces
 from atenea.store.owners import owner_key, run_key
 from atenea.store.traces import Trace
-from atenea.workflow import gates, recovery
+from atenea.workflow import gates, placement, recovery
 from atenea.workflow.board import Board
 from atenea.workflow.compiler import compile_plan, select_only
 from atenea.workflow.graph import Graph, Step
@@ -34,6 +37,7 @@ from atenea_supervision.supervisor import Group
 from atenea_wire.failure import Kind, invalid, unavailable
 
 if TYPE_CHECKING:
+    from atenea_actors.workflows.cluster import ClusterNode
     from atenea_actors.workflows.warm import WarmNode
 
 _CLAIM_RETRY_S = 0.05
@@ -88,6 +92,7 @@ class Engine:
         self.recorder = Recorder()
         self._held: dict[str, Held] = {}
         self._lanes: dict[int, Lanes] = {}
+        self._links: dict[Remote, ClusterNode] = {}
         self._owner = f"{context.spawner.tenure.journal.nonce}-{os.getpid()}"
         context.spawner.claim(owner_key(self._owner))
 
@@ -95,10 +100,24 @@ class Engine:
     def warm(self) -> WarmNode:
         from atenea_actors.workflows.warm import WarmNode
 
-        upkeep = self.context.find("upkeep")
-        assert isinstance(upkeep, Group)
-        upkeep.add(node := WarmNode(self.context))
+        self._upkeep.add(node := WarmNode(self.context))
         return node
+
+    def link_to(self, connection: Remote) -> ClusterNode:
+        """A run keeps the cluster that it started on, so a reload can leave more than one."""
+        from atenea_actors.workflows.cluster import ClusterNode
+
+        if connection not in self._links:
+            name = f"cluster-{len(self._links) + 1}" if self._links else "cluster"
+            self._links[connection] = ClusterNode(name, self.context, connection)
+            self._upkeep.add(self._links[connection])
+        return self._links[connection]
+
+    @property
+    def _upkeep(self) -> Group:
+        group = self.context.find("upkeep")
+        assert isinstance(group, Group)
+        return group
 
     def lanes_at(self, depth: int) -> Lanes:
         """A run that a step starts has lanes apart, or it could wait for that step's own slot."""
@@ -142,7 +161,13 @@ class Engine:
                 workdir=workdir,
                 trusted=not origin.from_chat,
             )
-            return select_only(graph, only) if only else graph
+            with located(f"plan {name}"):
+                placement.check(graph, origin.settings)
+            graph = select_only(graph, only) if only else graph
+            used = dict.fromkeys(step.agent for step in graph.steps if step.agent)
+            models = origin.settings.file.model
+            roles.require((graph.agents[each] for each in used), models, origin.environment)
+            return graph
 
         return await asyncio.to_thread(work)
 
@@ -197,12 +222,8 @@ class Engine:
     ) -> RunNode:
         """Store `amendment` with the start. With `client_pid`, the run ends if that does."""
         self.refuse_while_closing()
-        record, lanes = held.record, self.lanes_at(origin.depth).ceilings
-        for step in record.graph.steps:
-            if step.lane not in lanes:
-                raise invalid(
-                    f'step "{step.id}": lane "{step.lane}" is not declared in [workflow.lanes]'
-                )
+        record = held.record
+        placement.check(record.graph, origin.settings)
         pids = (os.getpid(), self.context.spawner.tenure.keeper_pid, *filter(None, [client_pid]))
         header = replace(
             amendment.header or record.header,

@@ -179,7 +179,7 @@ class Run(Supervisor[RunNode]):
             ending, trace = step.close()
             if trace:
                 self._unstored.append(trace)
-                ending = replace(ending, died=step.died)
+                ending = replace(ending, died=step.died, lost=step.ending.lost)
                 self._reserved_usd.pop(step.name, None)
                 self._spent_usd += ending.spent_usd or 0.0
             elif ending.status is Status.FAILED:
@@ -212,6 +212,7 @@ class Run(Supervisor[RunNode]):
         """Take a slot for each step that may start, and a place in the queue for the rest."""
         board, lanes, now = self.node.board, self.node.lanes, time.time()
         frozen, skipped = self._is_frozen(), board.skipped
+        remote = self.node.origin.settings.file.workflow.remote
         chosen: list[StepNode] = []
         for lane in lanes.ceilings:
             while not frozen and (step := board.next_in(lane, now)):
@@ -220,8 +221,12 @@ class Run(Supervisor[RunNode]):
                     break
                 if not lanes.take(lane, self._stir):
                     break
-                self._running[step.id] = self._prepare(step, now)
-                chosen.append(self._running[step.id])
+                chosen.append(self._prepare(step, now))
+                self._running[step.id] = chosen[-1]
+                if remote and lane in remote.lanes:
+                    from atenea_actors.workflows.remote import send_away
+
+                    send_away(chosen[-1], self.node.engine)
             else:
                 lanes.leave(lane, self._stir)
         if board.skipped != skipped:  # Which may have freed clean-up in a lane already passed.

@@ -34,7 +34,7 @@ S = TypeVar("S", bound="StepNode")
 
 _PROMPT_END_S = 0.02
 _TIME_IS_UP = object()
-_NOT_BEGUN = Ending(Status.PENDING)
+NOT_BEGUN = Ending(Status.PENDING)
 _CUT = Ending(Status.INTERRUPTED)
 _OK = Ending(Status.OK, exit_code=0)
 
@@ -64,10 +64,16 @@ class StepNode(Node, Described, Guarded):
         self.step = step
         self.run_id = run_id
         self.workdir = workdir
-        self.ending = _NOT_BEGUN  # What stands if its actor ends now.
+        self.ending = NOT_BEGUN  # What stands if its actor ends now.
+        self.worker: str | None = None  # In a remote lane
+        self.waits: str | None = None
         logs = origin.settings.file.logs
         path = run_id and f"{paths.state('logs')}/workflows/{run_id}/{step.id}.log"
         self.log = Log(path, Rotation(logs.max_size, logs.keep))
+
+    @property
+    def pid(self) -> int | None:
+        return super().pid or None
 
     @property
     def died(self) -> bool:
@@ -80,9 +86,11 @@ class StepNode(Node, Described, Guarded):
 
     def describe(self, row: messages.Node) -> None:
         row.state = "running" if row.state == "ready" else row.state
-        row.note = " ".join(filter(None, (self.step.agent, self.run_id and f"in {self.step.lane}")))
+        place = (self.run_id and f"in {self.step.lane}", self.worker and f"on {self.worker}")
+        row.note = " ".join(filter(None, (self.step.agent, *place)))
+        row.reason = row.reason or self.waits
         row.log_lost_bytes = self.log.lost_bytes
-        row.details = {"lane": self.step.lane, "agent": self.step.agent}
+        row.details = {"lane": self.step.lane, "agent": self.step.agent, "worker": self.worker}
 
     def refusal(self, verb: str) -> str:
         if self.run_id is None:

@@ -1,13 +1,12 @@
 """Running one agent, and reading agents' traces."""
 
-import os
 import time
 from typing import Annotated, Literal
 
 import typer
 
 from atenea.cli.commands.options import Json, Repository, Traces
-from atenea_wire.failure import denied, invalid, not_found
+from atenea_wire.failure import invalid, not_found
 
 app = typer.Typer()
 
@@ -30,13 +29,19 @@ def agent(
     json: Json = False,
 ) -> int:
     """Run one agent, and print its answer."""
-    from atenea.cli import work
+    from atenea.cli import agent as sending
 
-    if confirm and not os.isatty(0):
-        raise denied("--confirm asks at a terminal, and stdin is not one")
-    task = {"type": type, "files": files or [], "objective": objective, "criterion": criterion}
-    options = {"review": review, "confirm": confirm, "quiet": quiet, "repository": repository}
-    return work.perform(context.obj, "runagent", {**task, **options, "json": json}, work.confirm)
+    return sending.agent(
+        context.obj,
+        [type, *(files or ())],
+        objective=objective,
+        criterion=criterion,
+        review=review,
+        confirm=confirm,
+        quiet=quiet,
+        repository=repository,
+        json=json,
+    )
 
 
 @app.command("agent-exec")

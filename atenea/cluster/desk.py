@@ -1,0 +1,145 @@
+"""Runs inside the Dask scheduler, which need not have Atenea: it is sent there as source.
+
+Dask starts a task again when its worker dies, and cannot stop one that runs. So a step asks here
+before it starts, and again while it runs, leaving its output for its link to collect. The words
+for kinds of news are those of `atenea_wire.cluster`.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from typing import Any
+
+PREFIX = "atenea_1_"  # A change to these calls takes a new number, since Ateneas share a scheduler.
+_LEASE_S = 10.0
+_WAIT_S = 1.0
+_BACKLOG_MAX_BYTES = 4 << 20
+
+
+class _Link:
+    def __init__(self) -> None:
+        self.seen_s = time.monotonic()
+        self.news: list[tuple[str, str, bytes]] = []
+        self.size = 0
+        self.posted = asyncio.Event()
+        self.next_receipt = asyncio.Event()  # Set once the news above has reached its Atenea
+        self.last_receipt = asyncio.Event()
+        self.spent: set[str] = set()  # Keys that may never start, or start again
+        self.running: set[str] = set()
+
+    def post(self, key: str, kind: str, payload: bytes) -> asyncio.Event:
+        self.news.append((key, kind, payload))
+        self.size += len(payload)
+        self.posted.set()
+        return self.next_receipt
+
+    def is_alive(self) -> bool:
+        return time.monotonic() - self.seen_s < _LEASE_S
+
+
+class _Step:
+    def __init__(self, key: str, worker: str, grace_s: float) -> None:
+        self.key, self.worker, self.grace_s = key, worker, grace_s
+        self.seen_s = time.monotonic()
+        self.wanted = True
+
+
+class Desk:
+    def __init__(self, scheduler: Any) -> None:
+        self._scheduler = scheduler
+        self._links: dict[str, _Link] = {}
+        self._steps: dict[str, _Step] = {}  # By name, while a process of it may be alive
+        self._tidied_s = 0.0
+
+    async def collect(self, link: str) -> list[tuple[str, str, bytes]]:
+        """Calling it again says that the last news has been passed on."""
+        if (ours := self._links.get(link)) is None:
+            self._links[link] = _Link()
+            return []
+        ours.seen_s = time.monotonic()
+        ours.last_receipt.set()
+        if not ours.news:
+            await _wait(ours.posted, _WAIT_S)
+        if time.monotonic() - self._tidied_s > _WAIT_S:
+            self._tidy()
+        news, ours.news, ours.size = ours.news, [], 0
+        ours.posted.clear()
+        ours.last_receipt, ours.next_receipt = ours.next_receipt, asyncio.Event()
+        return news
+
+    async def claim(
+        self, link: str, key: str, name: str, worker: str, label: str, grace_s: float
+    ) -> str:
+        """It says "go" once for a key, and only after its Atenea has heard of it."""
+        ours = self._links.get(link)
+        if not ours or key in ours.spent or key not in self._scheduler.tasks or not ours.is_alive():
+            return "no"
+        if (earlier := self._steps.get(name)) and not self._is_dead(earlier):
+            return "later"
+        ours.spent.add(key)
+        ours.running.add(key)
+        step = self._steps[name] = _Step(key, worker, grace_s)
+        if await _wait(ours.post(key, "started", label.encode()), _LEASE_S):
+            step.seen_s = time.monotonic()
+            return "go"
+        del self._steps[name]
+        return "no"
+
+    async def report(self, link: str, key: str, name: str, news: list[tuple[str, bytes]]) -> bool:
+        """Whether the step is still wanted. It returns slowly while its link is far behind."""
+        ours, step = self._links.get(link), self._steps.get(name)
+        if step is None or step.key != key:
+            return False
+        step.seen_s = time.monotonic()
+        if is_last := bool(news) and news[-1][0] == "ended":
+            del self._steps[name]
+        if not ours or key not in ours.running or not ours.is_alive():
+            return False
+        for kind, payload in news:
+            ours.post(key, kind, payload)
+        if is_last:
+            ours.running.discard(key)
+        elif ours.size > _BACKLOG_MAX_BYTES:
+            await _wait(ours.next_receipt, _WAIT_S)
+        return step.wanted and key in self._scheduler.tasks
+
+    def stop(self, link: str, key: str, name: str) -> None:
+        ours, step = self._links[link], self._steps.get(name)
+        if step and step.key == key:
+            step.wanted = False
+        elif key not in ours.running:
+            ours.spent.add(key)
+            ours.post(key, "ended", b"")
+
+    def _silence_s(self, step: _Step) -> float:
+        """How long ago its worker must have begun to end it, if that is above zero."""
+        gone = step.worker not in self._scheduler.workers
+        return time.monotonic() - step.seen_s - (0 if gone else _LEASE_S)
+
+    def _is_dead(self, step: _Step) -> bool:
+        return self._silence_s(step) > step.grace_s + 2 * _WAIT_S
+
+    def _tidy(self) -> None:
+        self._tidied_s = time.monotonic()
+        heard = {step.key for step in self._steps.values() if self._silence_s(step) <= 0}
+        self._steps = {name: step for name, step in self._steps.items() if not self._is_dead(step)}
+        self._links = {name: link for name, link in self._links.items() if link.is_alive()}
+        for link in self._links.values():
+            link.spent = {key for key in link.spent if key in self._scheduler.tasks}
+            for key in link.running - heard:
+                link.post(key, "ended", b"")
+            link.running &= heard
+
+
+async def _wait(event: asyncio.Event, timeout_s: float) -> bool:
+    with contextlib.suppress(asyncio.TimeoutError):
+        await asyncio.wait_for(event.wait(), timeout_s)
+    return event.is_set()
+
+
+def install(scheduler: Any) -> None:
+    desk = Desk(scheduler)
+    for name in ("collect", "claim", "report", "stop"):
+        scheduler.handlers.setdefault(PREFIX + name, getattr(desk, name))

@@ -1,0 +1,112 @@
+"""Runs steps for one Dask worker, under a keeper and with the same spawn and stop as the service.
+
+Its stdin is a socket, on which each step arrives as three descriptors: its control socket, its
+stdout and its stderr. When that socket closes the worker is gone, and so is every step.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import sys
+from functools import partial
+
+import msgspec
+
+from atenea import paths
+from atenea.settings.agents import SELF
+from atenea.settings.environment import substitute
+from atenea_supervision.actor import Actor
+from atenea_supervision.child import Child, Feed, Stopping
+from atenea_supervision.core import run_core
+from atenea_supervision.keeper import keep
+from atenea_supervision.node import Node
+from atenea_supervision.spawner import Command, Spawner, Unfit
+from atenea_wire import cluster
+from atenea_wire.cluster import Order, Outcome
+from atenea_wire.failure import Failure
+
+
+class Outpost(Actor[Node]):
+    def __init__(self, spawner: Spawner, node: Node) -> None:
+        super().__init__(node)
+        self._spawner = spawner
+        self._environment = dict(os.environ)
+        self._worker = socket.socket(fileno=0)
+        self.loop.add_reader(0, self._accept)
+
+    def _accept(self) -> None:
+        data, fds, _, _ = socket.recv_fds(self._worker, 1, 3)
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        if data:
+            self.task(self._serve(*fds))
+        else:
+            self.loop.remove_reader(0)
+            self.finish()
+
+    async def _serve(self, control: int, out: int, err: int) -> None:
+        with contextlib.ExitStack() as held:
+            held.callback(os.close, out)
+            held.callback(os.close, err)
+            reader, writer = await asyncio.open_unix_connection(sock=socket.socket(fileno=control))
+            held.callback(writer.close)
+            if (order := await cluster.read_frame(reader, Order)) is None:
+                return
+            try:
+                child = self._spawn(order, out, err, held)
+            except (Unfit, Failure) as refusal:
+                outcome = Outcome(problem=getattr(refusal, "message", str(refusal)))
+            else:
+                outcome = Outcome(await self._see_through(child, reader))
+            if not writer.is_closing():
+                writer.write(msgspec.msgpack.encode(outcome))
+
+    async def _see_through(self, child: Child, reader: asyncio.StreamReader) -> int | None:
+        """Its exit code, or None if it was ended: it was no longer wanted, or its lease ran out."""
+        child.on_exit = lambda _: reader.set_exception(ProcessLookupError())
+        try:
+            with contextlib.suppress(OSError):
+                while await asyncio.wait_for(reader.read(4096), cluster.LEASE_S):
+                    pass
+            return child.exit_code
+        finally:
+            await child.end_regardless()
+
+    def _spawn(self, order: Order, out: int, err: int, held: contextlib.ExitStack) -> Child:
+        if not os.path.isdir(order.root):
+            raise Unfit(f"the root {order.root} is not a directory; each worker needs the checkout")
+        env = self._environment | order.own_env
+        env |= {name: substitute(value, env) for name, value in order.env.items()}
+        for name, data in order.files.items():
+            file = held.enter_context(open(os.memfd_create(name), "wb"))  # noqa: SIM115
+            file.write(data)
+            file.flush()
+            env[name] = f"/proc/{os.getpid()}/fd/{file.fileno()}"
+        argv = order.argv
+        if order.stdin is not None and argv[0] == SELF:
+            argv = (sys.executable, "-I", "-m", "atenea", *argv[1:])
+        command = Command(argv, os.path.join(order.workdir, substitute(order.cwd, env)), env)
+        spawn = partial(
+            self._spawner.spawn, command, print, Stopping(signal.SIGTERM, order.grace_s)
+        )
+        try:
+            if order.stdin is None:
+                return spawn(stdout=err, stderr=err)
+            stdin, feed = os.pipe()
+            held.callback(os.close, stdin)
+            held.callback(Feed(feed, order.stdin).close)
+            return spawn(stdin=stdin, stdout=out, stderr=err)
+        except Unfit as unfit:
+            raise Unfit(str(unfit).replace(command.cwd, order.cwd)) from None
+
+
+def _tree(spawner: Spawner) -> Node:
+    return Node("outpost", partial(Outpost, spawner))
+
+
+if __name__ == "__main__":
+    sys.exit(keep(partial(run_core, _tree), paths.private_dir("run", "owners"), replace=False))

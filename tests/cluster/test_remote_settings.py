@@ -1,0 +1,41 @@
+import pytest
+
+from harness import process
+from planning import plan, step, task
+
+LANES = "[workflow.lanes]\nfar = 2\n[workflow.remote]\n"
+FAR = LANES + 'lanes = ["far"]\n'
+TLS = (
+    FAR
+    + 'scheduler = "tls://127.0.0.1:1"\n'
+    + "".join(f'tls_{part} = "no.pem"\n' for part in ("ca", "cert", "key"))
+)
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        (FAR + 'scheduler = "tcp://head:8786"', "insecure = true"),
+        (FAR + 'scheduler = "head"', "tls://head:8786"),
+        (FAR + 'scheduler = "tls://head:8786"', "tls_ca, tls_cert and tls_key"),
+        (TLS + 'root = "relative"', "absolute path"),
+        (TLS.replace('["far"]', '["near"]'), '"near" is not declared'),
+    ],
+)
+def test_a_bad_table_is_refused_with_its_cause(atenea, table, cause):
+    atenea.settings(table)
+    assert cause in atenea("config", "check", code=2).stderr
+
+
+def test_what_cannot_work_in_its_lane_is_refused_or_fails_by_name(atenea):
+    atenea.start(TLS, process("db", lifecycle="on_demand"))
+    for written, cause in {
+        step("a", lane="far", uses=["db"]): "processes run on this machine",
+        step("a", resources={"GPU": 1}): "only in a lane of [workflow.remote]",
+        task("a", agent="reader", lane="far"): "calls its model from here",
+    }.items():
+        assert cause in atenea("workflow", "run", plan(atenea, written), code=2).stderr
+    assert atenea.node("cluster") is None
+    assert (
+        "TLS files" in atenea("workflow", "run", plan(atenea, step("a", lane="far")), code=6).stdout
+    )
