@@ -39,6 +39,7 @@ def describe(settings: Settings, memory: Memory) -> Orchestration:
         receipts=table.receipts_directory,
         measuring=settings.file.metrics.enabled,
         missing=_missing(settings),
+        look_then_act=settings.file.desktop.look_then_act,
     )
     try:
         knowledge = memory.knowledge(settings)

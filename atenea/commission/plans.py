@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from atenea import permissions, repositories
 from atenea.catalog.fields import validate
+from atenea.commission import typed
 from atenea.commission.records import Outcome, Plan, Receipt, Step
 from atenea.funnel.select import preferred
 from atenea.settings.decode import located
@@ -73,6 +74,7 @@ def reopen(settings: Settings, receipt: Receipt, allow: Sequence[str]) -> None:
         raise invalid(f"it was made under contract {receipt.contract_version}, not {CONTRACT}")
     ended = {step.id: step.verdict for step in receipt.steps}
     for step in receipt.plan.steps:
+        typed.refuse_redacted(step, ended.get(step.id))
         repository_of(settings, receipt, step.repository)
         effects = settings.catalog.capability(step.capability).effects
         lasting = [e for e in effects if not permissions.repeatable([e]) and e not in allow]

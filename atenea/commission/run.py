@@ -6,7 +6,7 @@ import asyncio
 import time
 
 from atenea import permissions
-from atenea.commission import plans
+from atenea.commission import plans, typed
 from atenea.commission.records import (
     Discovery,
     FunnelTrace,
@@ -151,7 +151,7 @@ class Commission:
         self._receipt.updated = timestamp(time.time())
         try:
             if directory := self._settings.file.orchestrator.receipts_directory:
-                commissions.write(directory, self._receipt, sync=sync)
+                commissions.write(directory, typed.redacted(self._receipt), sync=sync)
         except OSError as error:
             self._notices = [f"the receipt could not be written in {directory}: {error.strerror}"]
             return False

@@ -90,7 +90,13 @@ class Dispatcher:
         for candidate in ranking:
             implementation = settings.catalog.implementations[candidate.implementation]
             question = Question(
-                implementation, payload, repository, settings, terms.environment, share
+                implementation,
+                payload,
+                repository,
+                settings,
+                terms.environment,
+                share,
+                terms.session,
             )
             effects = {*capability.effects, *_tool_effects(question)}
             paid = built(settings.served_by[implementation.id]).paid
@@ -155,6 +161,7 @@ def _conclude(outcome: Outcome, tried: Tried) -> None:
     assert tried.answer is not None
     outcome.result = tried.answer.result
     outcome.notices += tried.answer.notices
+    outcome.discoveries += (Discovery("repository", note) for note in tried.answer.discoveries)
     if tried.answer.cut:
         outcome.truncated = True
         outcome.discoveries.append(Discovery("repository", tried.answer.cut))

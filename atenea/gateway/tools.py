@@ -61,6 +61,7 @@ class Answer(Struct, frozen=True):
     value: object
     is_error: bool = False
     texts: Sequence[str] = ()  # More text blocks, after the one that holds the value
+    images: Sequence[str] = ()  # PNGs, in Base64
 
 
 class Tool(Struct, frozen=True, kw_only=True):

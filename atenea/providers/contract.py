@@ -24,13 +24,16 @@ class Question(Struct, frozen=True):
     settings: Settings  # With the repository's overlay
     environment: Mapping[str, str]
     share_usd: float
+    session: str | None = None  # The chat that asks, if one does
 
 
 class Answer(Struct, kw_only=True):
     result: dict[str, Any]
     notices: list[str] = []
+    discoveries: list[str] = []
     cut: str | None = None  # Why the answer is not whole, if it is not
     confined: bool = False  # No row can be sensitive or out of scope, so none need be sifted.
+    indexed: bool | None = None  # Whether it holds an index of the repository, if that was seen
     tokens: int = 0
     charged_usd: float | None = None  # None is unmeasured, which is not the same as free.
     tool_version: str = ""
@@ -63,6 +66,9 @@ class FarSide(Protocol):
 
     async def refresh(self) -> None:
         """List its tools again, for a server that does not announce a change."""
+
+    async def replace(self, reason: str) -> None:
+        """Returns when a new process, or a new session with a server, is ready."""
 
     @property
     def version(self) -> str:

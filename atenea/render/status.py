@@ -110,6 +110,8 @@ def _footer(found: Orchestration) -> str:
         ("budget", f"${found.budget_usd:.2f} a commission    parallel  {parallel}"),
         ("funnel", f"{funnel}    runs  {found.receipts or 'off'}"),
     ]
+    if found.look_then_act:
+        pairs.append(("desktop", "look_then_act is on: a chat may act on a screen it has read"))
     health = sorted(found.health, key=lambda each: each.state == "alive")
     lines = [
         f"{each.implementation} {each.state} "

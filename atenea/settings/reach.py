@@ -10,17 +10,27 @@ from atenea.settings.decode import Table
 _HOST_PATTERN = re.compile(r"(\*\.)?[\w-]+(\.[\w-]+)*\.?")
 
 
+def _is_host_pattern(entry: str) -> bool:
+    """No domain ends in a number: that is an address, or a mistake in one."""
+    try:
+        name = entry.encode("idna").decode()
+    except UnicodeError:
+        return False
+    return bool(_HOST_PATTERN.fullmatch(name)) and not name.rstrip(".").split(".")[-1].isdecimal()
+
+
 class Web(Table, frozen=True):
     domains: tuple[str, ...] = ()
     denied: tuple[str, ...] = (
         *("127.0.0.0/8", "::1/128", "169.254.0.0/16", "fe80::/10", "10.0.0.0/8", "172.16.0.0/12"),
         *("192.168.0.0/16", "fc00::/7", "0.0.0.0/8", "*.lan", "*.local", "*.internal", "localhost"),
+        "100.64.0.0/10",  # Carriers' and VPNs' private range, which holds a metadata address too
     )
 
     def __post_init__(self) -> None:
         for key in ("domains", "denied"):
             for entry in getattr(self, key):
-                if not _HOST_PATTERN.fullmatch(entry):
+                if not _is_host_pattern(entry):
                     try:
                         ipaddress.ip_network(entry, strict=False)
                     except ValueError:
@@ -34,9 +44,15 @@ class Desktop(Table, frozen=True):
         *("com.apple.keychainaccess", "com.1password.1password", "com.agilebits.onepassword7"),
         *("com.bitwarden.desktop", "com.lastpass.LastPass", "org.keepassxc.keepassxc"),
         *("in.sinew.Enpass-Desktop", "com.dashlane.dashlanephonefinal"),
+        # By WM_CLASS, on Linux
+        *("KeePassXC", "KeePassX", "KeePass", "KeePass2", "1Password", "Bitwarden", "Enpass"),
+        *("Seahorse", "org.gnome.seahorse.Application", "org.gnome.World.Secrets", "secrets"),
+        *("kwalletmanager", "kwalletmanager5", "QtPass", "Proton Pass", "NordPass", "KeeWeb"),
+        *("keeperpasswordmanager", "Buttercup", "pwsafe", "gcr-prompter", "pinentry"),
+        *("pinentry-gtk-2", "pinentry-qt", "ksshaskpass", "ssh-askpass"),
     )
     look_then_act: bool = False
-    visual_feedback: bool = True
+    visual_feedback: bool = True  # Of the macOS helper. Linux has no overlay.
 
     def __post_init__(self) -> None:
         for key in ("applications", "action_applications"):

@@ -4,8 +4,16 @@ from __future__ import annotations
 
 from typing import Literal
 
+from msgspec import structs
+
+from atenea.settings.environment import as_table
 from atenea.settings.runners import RunnerProcess, RunnerTable, ids
 from atenea.settings.values import Duration
+
+# Set in a fetcher's environment, any of these would let it go around the web gate.
+NO_PROXY_BYPASS = dict.fromkeys(
+    ("no_proxy", "NO_PROXY", "PLAYWRIGHT_DISABLE_FORCED_CHROMIUM_PROXIED_LOOPBACK"), ""
+)
 
 
 class Desktop(RunnerTable, frozen=True):
@@ -24,6 +32,17 @@ class Scrapling(RunnerTable, frozen=True):
     timeout: Duration = Duration(30)
     process: RunnerProcess | None = None
     spider: RunnerProcess | None = None
+
+    def __post_init__(self) -> None:
+        if self.process and not self.spider:  # Scrapling is elsewhere, so nothing can crawl.
+            served = tuple(name for name in self.implementations if ".crawl" not in name)
+            structs.force_setattr(self, "implementations", served)
+
+    def far_sides(self) -> dict[str, RunnerProcess]:
+        return {
+            key: structs.replace(block, env={**as_table(block.env), **NO_PROXY_BYPASS})
+            for key, block in super().far_sides().items()
+        }
 
 
 class Android(RunnerTable, frozen=True):

@@ -138,6 +138,7 @@ class Orchestration(Struct):
     receipts: str | None
     measuring: bool
     missing: list[str]  # Shipped implementations that the settings file lacks
+    look_then_act: bool = False
     attempts: int = 0
     health: list[ProviderHealth] = []
     problem: str | None = None  # Why what was measured cannot be read

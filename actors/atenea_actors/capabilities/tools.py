@@ -24,6 +24,7 @@ from atenea_actors.context import Context
 from atenea_wire.failure import Failure, Kind, invalid, unavailable
 
 _PREFER = "_atenea_prefer"
+_PNG = "png_base64"
 _ADDED = {
     "repository": "An id from catalog.repositories. Default: the one that you work in.",
     _PREFER: "An implementation or provider to try first.",
@@ -86,7 +87,20 @@ async def _ask(context: Context, capability: Capability, call: ToolCall) -> Answ
         raise Failure(Kind(step.failure_kind or Kind.UNSPECIFIED), text)
     notes = [*(found.note for found in step.discoveries), *step.notices, *report.notices]
     usage = msgspec.json.encode({"atenea_usage": _usage(settings, report, prefer)}).decode()
-    return Answer(step.result, texts=[*notes, usage])
+    result, images = _images_apart(capability, step.result or {})
+    return Answer(result, texts=[*notes, usage], images=images)
+
+
+def _images_apart(
+    capability: Capability, result: dict[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """A screenshot is an image block. It stays in the result too only if that was promised."""
+    if not isinstance(png := result.get(_PNG), str):
+        return result, []
+    required = any(field.name == _PNG and field.required for field in capability.output)
+    if required or result.get("legacy_base64"):
+        return result, [png]
+    return {name: value for name, value in result.items() if name != _PNG}, [png]
 
 
 def _usage(settings: Settings, report: Report, prefer: str) -> dict[str, Any]:

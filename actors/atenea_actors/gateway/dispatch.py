@@ -118,6 +118,8 @@ async def _call_own(call: Call, tool: Tool) -> None:
             answer.texts,
             structured=call.structured or not answer.is_error,
         )
+        for png in answer.images:
+            result["content"].append({"type": "image", "mimeType": "image/png", "data": png})
     except Failure as failure:
         call.fail(failure)
     except Exception as error:

@@ -1,0 +1,3 @@
+from atenea_helper.x11.tools import main
+
+main()

@@ -1,0 +1,101 @@
+"""Typing through XTEST, whatever the layout."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from Xlib import XK, X
+from Xlib.ext import xtest
+
+from atenea_helper.x11.windows import Screen, Window
+from atenea_wire.failure import denied, invalid
+
+_MODIFIERS = {"cmd": "Super_L", "shift": "Shift_L", "alt": "Alt_L", "ctrl": "Control_L"}
+_NAMES = {
+    **{name.lower(): name for name in ("Return", "Tab", "Escape", "BackSpace", "Delete", "space")},
+    **{name.lower(): name for name in ("Up", "Down", "Left", "Right", "Home", "End", "Insert")},
+    **{f"f{number}": f"F{number}" for number in range(1, 13)},
+    "enter": "Return",
+    "esc": "Escape",
+    "pageup": "Prior",
+    "pagedown": "Next",
+}
+LEAVING = (XK.XK_Return, XK.XK_Tab, XK.XK_Escape)  # These put nothing into a field.
+_GROUP_MASK = 0x6000  # Of the state: a layout other than the first is in use.
+
+
+def keysym_of(key: str) -> int:
+    """For one character, or for the name of a key."""
+    if key in ("\n", "\t"):
+        key = "enter" if key == "\n" else "tab"
+    if len(key) == 1 and key >= " ":
+        return ord(key) if ord(key) < 0x100 else 0x1000000 + ord(key)
+    if name := _NAMES.get(key.lower().replace("_", "")):
+        return int(XK.string_to_keysym(name))
+    names = ", ".join(name for name in _NAMES if not name[1:].isdecimal())
+    raise invalid(f"a key is one character, f1 to f12, or one of {names}")
+
+
+def press(screen: Screen, window: Window, keysyms: Sequence[int], held: Sequence[str] = ()) -> None:
+    """A symbol that is on no key borrows an unused one, until the application has read it."""
+    display, first = screen.display, screen.display.display.info.min_keycode
+    rows = display.get_keyboard_mapping(first, display.display.info.max_keycode - first + 1)
+    state = screen.root.query_pointer().mask
+    keys = {
+        row[level]: (code, bool(level))
+        for level in (1, 0)
+        for code, row in reversed(list(enumerate(rows, first)))
+        if row[level] and (row[level] >> 8 == 0xFF or not state & _GROUP_MASK)
+    }
+    unused = [code for code, row in enumerate(rows, first) if not any(row)]
+
+    def stroke(*codes: int) -> None:
+        for code in codes:
+            xtest.fake_input(display, X.KeyPress, code)
+        for code in reversed(codes):
+            xtest.fake_input(display, X.KeyRelease, code)
+
+    def code_of(name: str) -> int:
+        if not (key := keys.get(XK.string_to_keysym(name))):
+            raise invalid(f"this keyboard has no {name} key")
+        return int(key[0])
+
+    modifiers = [code_of(_MODIFIERS[name]) for name in dict.fromkeys(held)]
+    shift = [] if "shift" in held else [code_of("Shift_L")]
+    caps_lock = [code_of("Caps_Lock")] if state & X.LockMask else []
+    for run, borrowed in _runs(keysyms, set(keys), unused):
+        try:
+            for keysym, code in borrowed.items():
+                display.change_keyboard_mapping(code, [(keysym, keysym)])
+            with screen.frozen():
+                if not screen.has_focus(window):
+                    raise denied(f"{window.names[1]} does not have the keyboard's focus")
+                stroke(*caps_lock)
+                for keysym in run:
+                    code, shifted = keys.get(keysym) or (borrowed[keysym], False)
+                    stroke(*modifiers, *shift * shifted, code)
+                stroke(*caps_lock)
+            if borrowed:
+                screen.settle(window)
+        finally:
+            for code in borrowed.values():
+                display.change_keyboard_mapping(code, [(X.NoSymbol, X.NoSymbol)])
+            display.sync()
+
+
+def _runs(
+    keysyms: Sequence[int], known: set[int], unused: list[int]
+) -> Iterator[tuple[list[int], dict[int, int]]]:
+    """Each needs no more keys than can be borrowed at once."""
+    if not unused and not known.issuperset(keysyms):
+        raise invalid("a character is on no key, and this keyboard has none to spare")
+    run: list[int] = []
+    borrowed: dict[int, int] = {}
+    for keysym in keysyms:
+        if keysym not in known and keysym not in borrowed:
+            if len(borrowed) == len(unused):
+                yield run, borrowed
+                run, borrowed = [], {}
+            borrowed[keysym] = unused[len(borrowed)]
+        run.append(keysym)
+    yield run, borrowed

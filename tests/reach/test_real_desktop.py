@@ -1,0 +1,166 @@
+"""The X11 helper, on GTK windows under Xvfb, with and without a window manager."""
+
+import base64
+import contextlib
+import io
+import json
+import os
+import pty
+import select
+import subprocess
+
+import pytest
+from PIL import Image
+
+from harness import PATIENCE_S, PROGRAMS, eventually
+from reach_harness import attaching, shut_in, table
+
+pytestmark = pytest.mark.slow
+RED = (255, 0, 0)
+
+
+class Desk:
+    def __init__(self, atenea, stack):
+        self.atenea, self._stack = atenea, stack
+        number = next(n for n in range(200 + os.getpid() % 700, 999) if _is_free(n))
+        self.env = {"DISPLAY": f":{number}", "HOME": str(atenea.home / "desk"), "LANG": "C.UTF-8"}
+        self.env |= {"PATH": "/usr/bin:/bin", "XDG_RUNTIME_DIR": self.env["HOME"]}
+        os.mkdir(self.env["HOME"], 0o700)
+        quiet = ("-nolisten", "tcp", "-nolisten", "unix", "-noreset", "-displayfd", "1")
+        _line(self.run("Xvfb", f":{number}", "-screen", "0", "1280x800x24", *quiet))
+        address = f"--address=unix:path={self.env['HOME']}/bus"
+        bus = self.run("dbus-daemon", "--session", "--nofork", "--print-address", address)
+        self.env["DBUS_SESSION_BUS_ADDRESS"] = _line(bus).strip()
+
+    def run(self, *argv):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        argv = [*self.atenea.network.enter, *map(str, argv)]
+        process = self._stack.enter_context(subprocess.Popen(argv, env=self.env, **pipes))
+        self._stack.callback(process.terminate)
+        return process
+
+    def form(self, name, x, y, **env):
+        words = [f"{key}={value}" for key, value in env.items()]
+        form = self.run(
+            "env", *words, "/usr/bin/python3", "-Wignore", PROGRAMS / "gtk_form.py", name, x, y
+        )
+        assert heard(form) == ["shown"]
+        return form
+
+
+def _is_free(number):
+    return not any(map(os.path.exists, (f"/tmp/.X11-unix/X{number}", f"/tmp/.X{number}-lock")))
+
+
+def _line(process):
+    assert select.select([process.stdout], [], [], PATIENCE_S)[0]
+    return process.stdout.readline().decode()
+
+
+def heard(form):
+    return json.loads(_line(form))
+
+
+@pytest.fixture(scope="module", params=["bare", "openbox"])
+def desk(request, tmp_path_factory):
+    with shut_in(tmp_path_factory.mktemp("x")) as atenea, contextlib.ExitStack() as stack:
+        desk = Desk(atenea, stack)
+        if request.param == "openbox":
+            _line(desk.run("openbox", "--startup", "echo started"))
+        desk.demo = desk.form("Demo", 100, 100)
+        session = {name: desk.env[name] for name in ("DISPLAY", "DBUS_SESSION_BUS_ADDRESS")}
+        rules = table("desktop", applications=["*"], look_then_act=True)
+        atenea.start(attaching("desktop"), rules, env=session)
+        desk.chat = atenea.chat()
+        yield desk
+
+
+def look(desk, name="Demo"):
+    shot = desk.chat.ok("desktop.screenshot", application=name)
+    image = Image.open(io.BytesIO(base64.b64decode(shot["png_base64"])))
+    return image, {"application": name, "frame_id": shot["frame_id"]}
+
+
+def test_it_lists_captures_and_reads_a_window(desk):
+    (app,) = desk.chat.ok("desktop.apps")["apps"]
+    assert app == {
+        "pid": desk.demo.pid,
+        "name": "demo-main",
+        "bundle_id": "Demo",
+        "frontmost": True,
+    }
+    eventually(lambda: look(desk)[0].getpixel((150, 25)) == RED)
+    assert look(desk)[0].size == (300, 200)
+    assert desk.chat.blocks[-1]["type"] == "image"
+    nodes = desk.chat.ok("desktop.inspect", application="demo")["nodes"]
+    assert {"frame", "text", "password text"} <= {node["role"] for node in nodes}
+    assert not any("value" in node for node in nodes if node["role"] == "password text")
+    (button,) = desk.chat.ok("desktop.inspect", application="Demo", roles=["push button"])["nodes"]
+    assert button["title"] == "Send"
+
+
+def test_the_pointer_arrives_at_the_point_of_the_screenshot(desk):
+    chat, (_, frame) = desk.chat, look(desk)
+    assert chat.ok("desktop.click", **frame, x=150, y=175)["action_sent"]
+    assert heard(desk.demo) == ["clicked"]
+    chat.ok("desktop.move", **frame, x=5, y=5)
+    chat.ok("desktop.drag", **frame, from_x=10, from_y=20, to_x=200, to_y=30)
+    assert [heard(desk.demo), heard(desk.demo)] == [["press", 10, 20], ["release", 200, 30]]
+    chat.ok("desktop.scroll", **frame, x=10, y=10, dy=1, dx=-1)
+    assert [heard(desk.demo), heard(desk.demo)] == [["scroll", "down"], ["scroll", "left"]]
+
+
+def test_text_arrives_as_text_and_never_in_a_password_field(desk):
+    chat, (_, frame) = desk.chat, look(desk)
+    chat.ok("desktop.click", **frame, x=150, y=75)
+    for text in ('--help $(id) `a` "b" <C> |%s ñ€ αβγδεζηθικλμνξοπρστυφχψωЖ 日本語', "short"):
+        chat.ok("desktop.key", **frame, key="a", modifiers=["ctrl"])
+        chat.ok("desktop.type", **frame, text=text + "\n")
+        assert heard(desk.demo) == ["entered", text]
+    assert "password field" in chat.refused("desktop.type", **frame, text="\ts3cret")
+    assert "password field" in chat.refused("desktop.type", **frame, text="s3cret")
+    assert "password field" in chat.refused("desktop.key", **frame, key="s")
+    assert "a key is" in chat.refused("desktop.key", **frame, key="no such key")
+    chat.ok("desktop.click", **frame, x=150, y=175)
+    assert heard(desk.demo) == ["clicked"]
+    stored = [path.read_bytes() for path in desk.atenea.state.rglob("*") if path.is_file()]
+    assert not any(b"s3cret" in data or b"$(id)" in data for data in stored)
+
+
+def test_a_person_confirms_each_action_of_the_command(desk):
+    atenea, saved = desk.atenea, desk.atenea.home / "shot.png"
+    printed = atenea("desktop", "screenshot", "--app", "Demo", "--out", saved).stdout
+    assert Image.open(saved).size == (300, 200)
+    words = ["desktop", "click", "--app=Demo", "--set=x=9", "--set=y=175", "--set"]
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"y\n")
+    atenea(*words, printed.splitlines()[-1], stdin=terminal)
+    os.close(keyboard), os.close(terminal)
+    assert heard(desk.demo) == ["clicked"]
+
+
+def test_a_window_that_lay_on_top_gets_no_click_and_is_not_captured(desk):
+    _, frame = look(desk)
+    vault = desk.form("KeePassXC", 100, 225)
+    assert "`denied`" in desk.chat.refused("desktop.screenshot", application="keepassxc-main")
+    desk.chat.ok("desktop.click", **frame, x=150, y=175)
+    assert heard(desk.demo) == ["clicked"]
+    assert not select.select([vault.stdout], [], [], 0)[0]
+    desk.form("Bitwarden", 100, 225)
+    assert look(desk)[0].getpixel((5, 140)) != RED
+
+
+def test_a_frame_ends_when_its_window_moves_but_outlasts_the_helper(desk):
+    _, frame = look(desk)
+    helper = desk.atenea.node("runners/desktop-x11")
+    desk.atenea("restart", "runners/desktop-x11")
+    assert desk.atenea.node("runners/desktop-x11")["pid"] != helper["pid"]
+    desk.chat.ok("desktop.move", **frame, x=1, y=1)
+    desk.demo.stdin.write(b"[600, 100]\n")
+    eventually(lambda: "has moved" in str(desk.chat.call("desktop.move", **frame, x=1, y=1)))
+
+
+def test_nothing_is_typed_where_a_password_field_could_not_be_told(desk):
+    desk.form("Mute", 800, 500, NO_AT_BRIDGE=1)
+    assert "cannot tell" in desk.chat.refused("desktop.type", **look(desk, "Mute")[1], text="a")
+    assert "no accessibility tree" in desk.chat.refused("desktop.inspect", application="Mute")
