@@ -68,6 +68,8 @@ class Answer(Struct, omit_defaults=True):
 
 
 def parse(path: str, asked: Mapping[str, str], page_limit: int) -> Query:
+    if not all(text.isprintable() for text in (path, *asked.values())):
+        raise invalid("the address holds a control character, or is not UTF-8")
     route, _, name = path.strip("/").partition("/")
     limit = asked.get("limit", str(page_limit))
     if not (limit.isdecimal() and len(limit) < 9 and 1 <= int(limit) <= page_limit):

@@ -18,6 +18,7 @@ from atenea_wire.failure import Failure
 HIDDEN = "[hidden]"
 _MIN_CHARS = 8  # Hiding every "1" and "true" would leave no log readable.
 _SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|_KEY$", re.IGNORECASE)
+_SECRET_ARGUMENT = re.compile(r"(?i)[-?&][\w-]*(?:token|secret|password|key)[= ]([^\s&'\"]+)")
 _REFERENCE = re.compile(r"\$\{(\w+)")
 
 
@@ -82,5 +83,8 @@ def _written(tables: Iterable[object]) -> Iterator[str]:
                     yield from as_table(value).values()
             elif key in ("token", "api_key"):
                 yield value
+            elif key in ("command", "args", "run", "url"):
+                line = value if isinstance(value, str) else " ".join(map(str, value))
+                yield from _SECRET_ARGUMENT.findall(line)
             elif isinstance(value, Struct | tuple):
                 yield from _written([value])

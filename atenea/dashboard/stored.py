@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 
 from atenea.commission.records import Receipt
 from atenea.dashboard import calls, history, workflows
-from atenea.dashboard.answers import Answer, Query, as_needed, page, window
+from atenea.dashboard.answers import Answer, as_needed, page, window
 from atenea.dashboard.errands import Errand
 from atenea.dashboard.secrets import mask
 from atenea.render.traces import as_data
@@ -32,7 +32,7 @@ def _logs(errand: Errand) -> Answer:
     path = errand.query.name
     if path.startswith("workflows/") and path.count("/") > 1:
         _, run, step = path.split("/", 2)
-        workflows.answer(Query("workflows", f"{run}/steps/{step}", 1), errand.hidden)
+        path = workflows.log_path(run, step, errand.hidden)
     rows = []
     for line in logs.Reader(path).history(_LOG_LINES):
         # A progress bar redraws its line after a carriage return.

@@ -108,6 +108,16 @@ def answer(query: Query, hidden: set[str]) -> Answer:
     raise not_found(f'run {read.run.id} has no "{part[:200]}"')
 
 
+def log_path(name: str, step: str, hidden: set[str]) -> str:
+    """Only of a step that exists, so no path leads out of the logs. Adds to `hidden` too."""
+    with traces_db.opened() as db:
+        read = reading(db, name)
+    if step not in read.steps:
+        raise not_found(f'run {read.run.id} has no step "{step[:200]}"')
+    hidden |= read.secrets
+    return f"workflows/{read.run.id}/{step}"
+
+
 def _listed(header: Header) -> dict[str, Any]:
     keys = ("id", "task", "repository", "state", "reason", "tally", "seconds")
     return {key: getattr(header, key) for key in keys} | {

@@ -68,6 +68,9 @@ class Web(Actor[WebNode]):
     def on_start(self) -> None:
         self.task(self._serve())
 
+    def on_receive(self, message: object) -> None:
+        raise TypeError(f"unexpected message {message!r}")
+
     async def release(self) -> None:
         if self._server:
             await self._server.close()
@@ -78,6 +81,7 @@ class Web(Actor[WebNode]):
         # Importing aiohttp takes 0.1 s, during which connections wait in the backlog.
         module = await asyncio.to_thread(import_module, f"{__package__}.server")
         self._server = server = module.Server(self.node.context, self.node, self.node.table)
+        self.task(server.api.reader.run())
         served: set[str] = set()
         while True:
             for key in self._opened.keys() - served:

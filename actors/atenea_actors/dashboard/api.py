@@ -40,10 +40,10 @@ class Api:
         self.tokens: set[str] = set()
         self.feed = Feed(context.events, self.secrets)
         self._live = Live(context, self.feed)
-        self._reader = Reader(context, node)
+        self.reader = Reader(context, node)
         self._due: dict[Query, asyncio.Task[Body]] = {}
         self._rests_until_s: dict[Query, float] = {}
-        self._tasks: set[asyncio.Task[object]] = {asyncio.create_task(self._reader.run())}
+        self._tasks: set[asyncio.Task[Body]] = set()
 
     async def close(self) -> None:
         self.feed.close()
@@ -83,7 +83,7 @@ class Api:
         del self._due[query]
         began_s = time.thread_time()
         if query.route in errands.ROUTES:
-            result = await self._reader.ask(self._errand(query))
+            result = await self.reader.ask(self._errand(query))
             if result.failure:
                 raise Failure(result.failure, result.body.decode())
             data, cost_s = result.body, result.cpu_s

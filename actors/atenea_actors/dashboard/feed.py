@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import time
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Collection, Iterable
 
@@ -41,13 +42,14 @@ class Feed:
         self._closed = True
         self._news.set()
 
-    async def follow(self, cursor: str) -> AsyncGenerator[bytes]:
+    async def follow(self, cursor: str, lasts_s: float) -> AsyncGenerator[bytes]:
         """From after `cursor`: an event's id, or its `seq`. Without one, from now."""
+        ends_s = time.monotonic() + lasts_s
         epoch, _, serial = cursor.rpartition("-")
         known = epoch in ("", self._epoch) and serial.isdecimal() and len(serial) < 20
         position = (int(serial) if known else -1) if cursor else self.last
         yield _OPENING if cursor else f"id: {self._epoch}-{position}\n".encode() + _OPENING
-        while not self._closed:
+        while not self._closed and (left_s := ends_s - time.monotonic()) > 0:
             news, last = self._news, self.last
             if not last - len(self.events) <= position <= last:
                 yield self._frame(position := last, b"{}", "event: reset\n")
@@ -56,7 +58,7 @@ class Feed:
                 await asyncio.sleep(_GATHER_S)
             else:
                 try:
-                    await asyncio.wait_for(news.wait(), _HEARTBEAT_S)
+                    await asyncio.wait_for(news.wait(), min(left_s, _HEARTBEAT_S))
                 except TimeoutError:
                     yield b": heartbeat\n\n"
 

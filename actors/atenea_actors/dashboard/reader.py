@@ -19,7 +19,7 @@ from atenea_wire.failure import Failure, unavailable
 _IDLE_S = 60.0
 _PATIENCE_S = 30.0
 _STDERR_KEPT_BYTES = 2000
-_Asked = tuple[Errand, asyncio.Future[Result]]
+_Asked = tuple[bytes, asyncio.Future[Result]]
 
 
 class Reader:
@@ -32,7 +32,7 @@ class Reader:
 
     async def ask(self, errand: Errand) -> Result:
         done: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        self._queue.put_nowait((errand, done))
+        self._queue.put_nowait((msgspec.msgpack.encode(errand), done))
         return await done
 
     async def run(self) -> None:
@@ -72,7 +72,7 @@ class Reader:
 
     async def _converse(self, source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
         while True:
-            message = msgspec.msgpack.encode(self._asked[0])
+            message, _ = self._asked
             sink.write(LENGTH.pack(len(message)) + message)
             async with asyncio.timeout(_PATIENCE_S):
                 (size,) = LENGTH.unpack(await source.readexactly(LENGTH.size))

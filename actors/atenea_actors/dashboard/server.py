@@ -8,6 +8,7 @@ import logging
 import math
 import socket
 import ssl
+import struct
 from collections import deque
 from collections.abc import AsyncIterator
 from functools import partial
@@ -43,6 +44,7 @@ _HEADERS = {
     "Server": "atenea",
 }
 _UNREAD_MAX_S = 10.0  # A client that takes nothing for this long is dropped.
+_IDLE_MAX_S = 75.0
 _CHUNK_BYTES = 64 << 10
 _LOGIN_MAX_BYTES = 4096
 _STREAMS_MAX = 128
@@ -64,7 +66,7 @@ class Server:
         self._table = table
         page = resources.files("atenea.dashboard") / "page"
         self._files = {file.name: file.read_bytes() for file in page.iterdir()}
-        self._api = Api(context, node)
+        self.api = Api(context, node)
         self._listening: list[tuple[asyncio.Server, web.Server]] = []
         self._spent: deque[str] = deque(maxlen=_TICKETS_KEPT)
         self._streams = 0
@@ -73,15 +75,21 @@ class Server:
         logger = logging.Logger("dashboard")  # What a stranger sends to the port is not our news.
         logger.disabled = True
         handler = partial(self._handle, door)
-        server = web.Server(handler, handler_cancellation=True, access_log=None, logger=logger)
-        self._api.tokens.add(door.token)
+        server = web.Server(
+            handler,
+            handler_cancellation=True,
+            access_log=None,
+            logger=logger,
+            keepalive_timeout=_IDLE_MAX_S,
+        )
+        self.api.tokens.add(door.token)
         listening = await asyncio.get_running_loop().create_server(server, sock=sock, ssl=tls)
         self._listening.append((listening, server))
 
     async def close(self) -> None:
         for listening, _ in self._listening:
             listening.close()
-        await self._api.close()
+        await self.api.close()
         for _, server in self._listening:
             server.pre_shutdown()
             await server.shutdown(_GOODBYE_S)
@@ -101,7 +109,7 @@ class Server:
 
     def _error(self, status: int, text: str, headers: dict[str, str] | None = None) -> web.Response:
         # Only a signed-in client gets as far as an error that could quote a secret.
-        hidden = () if status in (401, 403, 405) else self._api.secrets()
+        hidden = () if status in (401, 403, 405) else self.api.secrets()
         body = answers.encode({"error": text.encode(errors="replace").decode()}, hidden)
         return _response(body, _JSON, status, headers)
 
@@ -119,12 +127,12 @@ class Server:
             return self._file(door, request)
         lasts_s = _admit(door, request)
         if path == "/metrics":
-            text = await self._api.exposition()
+            text = await self.api.exposition()
             return await _send(request, text.encode(), {"Content-Type": prometheus.CONTENT_TYPE})
         if path == f"{_API}events" and request.method == "GET":
             return await self._stream(request, lasts_s)
         query = answers.parse(path.removeprefix(_API), request.query, self._table.page_limit)
-        body = await self._api.answer(query)
+        body = await self.api.answer(query)
         if request.headers.get("If-None-Match") == body.tag:
             return web.Response(status=304, headers=_HEADERS)
         return await _send(request, body.data, {"Content-Type": _JSON, "ETag": body.tag})
@@ -173,7 +181,7 @@ class Server:
         )
         return reply
 
-    async def _stream(self, request: web.BaseRequest, lasts_s: float | None) -> web.StreamResponse:
+    async def _stream(self, request: web.BaseRequest, lasts_s: float) -> web.StreamResponse:
         if self._streams >= _STREAMS_MAX:
             raise _Refusal(503, f"{_STREAMS_MAX} event streams are open already")
         cursor = request.headers.get("Last-Event-ID") or request.query.get("after", "")
@@ -185,8 +193,7 @@ class Server:
         try:
             async with (
                 _dropping(request),
-                asyncio.timeout(lasts_s),
-                contextlib.aclosing(self._api.feed.follow(cursor)) as frames,
+                contextlib.aclosing(self.api.feed.follow(cursor, lasts_s)) as frames,
             ):
                 await response.prepare(request)
                 async for data in frames:
@@ -196,11 +203,11 @@ class Server:
         return response
 
 
-def _admit(door: Door, request: web.BaseRequest) -> float | None:
+def _admit(door: Door, request: web.BaseRequest) -> float:
     """For how many seconds more. The token itself does not expire."""
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer" and door.takes(token):
-        return None
+        return math.inf
     if left_s := door.seconds_left("session", request.cookies.get(access.COOKIE, "")):
         return left_s
     text = "this needs the token; `atenea dashboard` prints a link that signs in"
@@ -241,5 +248,7 @@ async def _dropping(request: web.BaseRequest) -> AsyncIterator[None]:
     try:
         yield
     except (TimeoutError, ConnectionError):
-        if request.transport:
+        if request.transport and not request.transport.is_closing():
+            sock = request.transport.get_extra_info("socket")
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             request.transport.abort()

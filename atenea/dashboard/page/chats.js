@@ -52,7 +52,7 @@ const chatTable = (rows) =>
     {
       Chat: (row) => chatLink(row.id),
       State: presence,
-      "Client.wide": (row) => row.client,
+      "Client.wide.extra": (row) => row.client,
       "Holds.extra": (row) => row.grant?.join(", "),
       "Calls.n": (row) => number(row.calls),
       "Errors.n": errors,
@@ -65,7 +65,7 @@ const chatTable = (rows) =>
 const toolTable = (rows) =>
   table(
     {
-      Tool: (row) => h("code", row.tool),
+      "Tool.name": (row) => h("code", row.tool),
       "Calls.n": (row) => number(row.calls),
       "Errors.n": errors,
       "Median.n": (row) => millis(row.p50_ms),
@@ -82,7 +82,7 @@ const callTable = (rows) =>
     {
       Time: (row) => time(row.at),
       "Chat.extra": (row) => chatLink(row.chat),
-      Tool: (row) => h("code", row.tool),
+      "Tool.name": (row) => h("code", row.tool),
       Verdict: (row) => badge(row.verdict),
       "Took.n": (row) => millis(row.duration_ms),
       "Why.wide.extra": (row) => row.failure ?? row.error_code,

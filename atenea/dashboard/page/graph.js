@@ -4,7 +4,7 @@ import { h, svg } from "./dom.js";
 import { count } from "./format.js";
 import { here, tallyText, tone } from "./parts.js";
 
-const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [148, 30, 44, 10];
+const [WIDTH, HEIGHT, GAP_X, GAP_Y] = [148, 30, 52, 14];
 const COLUMNS_MAX = 40; // In a deeper graph, a column holds several levels.
 const ROWS_MAX = 12; // A fuller column folds its unremarkable steps into one box for each status.
 const LABEL_MAX = 19;
@@ -33,7 +33,7 @@ export function graph(run, chosen) {
   }
   const next = new Set(run.critical_path.slice(1).map((id, index) => key(boxOf.get(run.critical_path[index]), boxOf.get(id))));
   const edges = boxes.flatMap((box) => [...box.from].map((from) => edge(from, box, next.has(key(from, box)))));
-  const size = { width: byColumn.size * (WIDTH + GAP_X) - GAP_X + 4, height: rows * (HEIGHT + GAP_Y) - GAP_Y + 4 };
+  const size = { width: byColumn.size * (WIDTH + GAP_X) - GAP_X + 4, height: rows * (HEIGHT + GAP_Y) };
   const picture = svg("svg.graph", size, { role: "group", "aria-label": `Graph: ${tallyText(run.tally)}` }, edges, boxes.map((box) => draw(box, chosen)));
   return h("div.card.scroll", { tabindex: 0 }, picture);
 }
@@ -65,10 +65,13 @@ function fold(steps, stands, room) {
 
 const sources = (steps, boxOf) => new Set(steps.flatMap((step) => step.waits ?? []).map((id) => boxOf.get(id)).filter(Boolean));
 
+/** One that skips columns runs between their rows, so that it seems to touch no other box. */
 function edge(from, to, critical) {
+  const curve = (x, y, endY) => `C${x + GAP_X / 2} ${y} ${x + GAP_X / 2} ${endY} ${x + GAP_X} ${endY}`;
   const [x, y, endY] = [from.x + WIDTH, from.y + HEIGHT / 2, to.y + HEIGHT / 2];
-  const bend = to.x - GAP_X;
-  return svg(`path.edge${critical ? ".critical" : ""}`, { d: `M${x} ${y}H${bend}C${bend + GAP_X / 2} ${y} ${bend + GAP_X / 2} ${endY} ${to.x} ${endY}` });
+  const gutter = from.y + HEIGHT + GAP_Y / 2;
+  const way = to.column - from.column > 1 ? `${curve(x, y, gutter)}H${to.x - GAP_X}${curve(to.x - GAP_X, gutter, endY)}` : curve(x, y, endY);
+  return svg(`path.edge${critical ? ".critical" : ""}`, { d: `M${x} ${y}${way}` });
 }
 
 function draw({ steps, x, y, critical }, chosen) {

@@ -9,6 +9,7 @@ const TONES = {
   warn: "restarting stopping amber degraded incomplete interrupted waiting orphaned unjudged unlaunched refused aborted unread",
   bad: "down failed red rejected",
 };
+const RUN_ID = /^[0-9a-z]{11}$/; // An agent outside any run has a longer name.
 const TONE_OF = new Map(Object.entries(TONES).flatMap(([tone, words]) => words.split(" ").map((word) => [word, tone])));
 
 export const tone = (state) => TONE_OF.get(state) ?? "idle";
@@ -32,7 +33,7 @@ export const here = (changes) =>
 /** Runs, steps and chats leave the tree when they end, and their own pages stay. */
 export function nodeLink(path, text = path) {
   const [group, name, step] = path.split("/");
-  if (group === "workflows" && name && !name.startsWith("agent")) return link(address(`/workflows/${name}`, { step }), text);
+  if (group === "workflows" && RUN_ID.test(name)) return link(address(`/workflows/${name}`, { step }), text);
   return link(group === "chats" && name ? `/sessions/${escaped(name)}` : `/tree/${escaped(path)}`, text);
 }
 
@@ -48,7 +49,7 @@ export const shown = (answer, draw) => (answer.error ? problem(answer.error) : d
 export const facts = (pairs) =>
   h("dl.facts", Object.entries(pairs).map(([label, value]) => (value || value === 0) && h("div", h("dt", label), h("dd", value))));
 
-/** A heading may end in classes: ".n" for numbers, ".wide" for prose, ".extra" to hide on a phone. */
+/** A heading may end in classes: ".n" for numbers, ".wide" for prose, ".name" to wrap on a phone, ".extra" to hide there. */
 export function table(columns, rows, otherwise) {
   if (!rows.length) return otherwise;
   const specs = Object.entries(columns).map(([key, cell]) => {
@@ -84,9 +85,9 @@ export const eventTable = (events, otherwise, named = true) =>
   table(
     {
       Time: (event) => time(event.at),
-      ...(named && { Node: (event) => nodeLink(event.path) }),
+      ...(named && { "Node.name": (event) => nodeLink(event.path) }),
       State: (event) => badge(event.state),
-      "Why.wide": (event) => firstLine(event.reason) || (event.pid && dim(`pid ${event.pid}`)),
+      [named ? "Why.wide.extra" : "Why.wide"]: (event) => firstLine(event.reason) || (event.pid && dim(`pid ${event.pid}`)),
     },
     events,
     otherwise,

@@ -34,9 +34,9 @@ function funnels({ funnels }) {
   });
   return table(
     {
-      Capability: (row) => h("strong", row.capability),
-      "Rank.n": (row) => row.rank ?? dim("–"),
-      Implementation: (row) => (row.rank ? row.implementation : dim(row.implementation)),
+      "Capability.name": (row) => h("strong", row.capability),
+      "Rank.n.extra": (row) => row.rank ?? dim("–"),
+      "Implementation.name": (row) => (row.rank ? row.implementation : dim(row.implementation)),
       Health: (row) => row.health && badge(row.health.state),
       "Takes.n.extra": (row) => row.rank && [!row.measured && dim("est. "), brief(row.duration_s)],
       "Tokens.n.extra": (row) => number(row.tokens),
@@ -83,11 +83,11 @@ function attempts(hours) {
   return table(
     {
       Implementation: ([name]) => name,
-      "Attempts.n": ([, own]) => number(sum(own, "attempts")),
-      "Failed.n": ([, own]) => number(sum(own, "failures")),
-      [`Attempts over ${span}.chart`]: ([, own]) => chart(own, { busy: (row) => row.attempts, bad: (row) => row.failures }, (row) => `${number(row.attempts)} attempts, ${number(row.failures)} failed`),
+      "Attempts.n.extra": ([, own]) => number(sum(own, "attempts")),
+      "Failed.n.extra": ([, own]) => number(sum(own, "failures")),
+      [`Attempts, ${span}.chart`]: ([, own]) => chart(own, { busy: (row) => row.attempts, bad: (row) => row.failures }, (row) => `${number(row.attempts)} attempts, ${number(row.failures)} failed`),
       "Mean.n": ([, own]) => millis(mean(own)),
-      [`Mean over ${span}.chart.extra`]: ([, own]) => chart(own, { busy: (row) => mean([row]) ?? 0 }, (row) => millis(mean([row])) || "none succeeded"),
+      [`Mean, ${span}.chart.extra`]: ([, own]) => chart(own, { busy: (row) => mean([row]) ?? 0 }, (row) => millis(mean([row])) || "none succeeded"),
       "Tokens.n.extra": ([, own]) => number(sum(own, "tokens")),
     },
     [...Map.groupBy(hours, (row) => row.implementation)],

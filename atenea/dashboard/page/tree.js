@@ -69,7 +69,7 @@ function nodeTable(rows, top, filtered) {
   const advice = { processes: "Declare one with [[process]] in the settings, or translate a Procfile:", mcp: "Declare one with [[mcp_server]] in the settings, or translate a client's:" }[top.path];
   return table(
     {
-      Node: name,
+      "Node.name": name,
       State: nodeBadge,
       "Pid.n.extra": (row) => row.pid,
       "Up.n.extra": (row) => brief(row.uptime_s),
