@@ -26,7 +26,8 @@ with distributed.Client("{ADDRESS}") as client:
     client.wait_for_workers(workers)
     start = time.perf_counter()
     argv = ["/bin/sh", "-ec", command]
-    futures = [client.submit(subprocess.run, argv, capture_output=True, pure=False) for _ in range(n)]
+    run = lambda: client.submit(subprocess.run, argv, capture_output=True, pure=False)
+    futures = [run() for _ in range(n)]
     assert all(done.returncode == 0 for done in client.gather(futures))
     print(time.perf_counter() - start)
 """

@@ -11,7 +11,8 @@ import logging
 import os
 import socket
 import sys
-from functools import partial
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -23,20 +24,30 @@ from atenea_wire.cluster import News, Outcome, Stop, Submit
 from atenea_wire.version import VERSION
 
 _CONNECT_S = 5
-# A task is a call of `exec`, since the scheduler unpickles it and need not have Atenea.
-_TASK = """
-import distributed
-try:
-    from atenea_wire.version import VERSION
-except ImportError:
-    VERSION = None
-if VERSION != version:
-    found = f"has Atenea {VERSION}" if VERSION else "lacks Atenea"
-    name = distributed.get_worker().name
-    raise RuntimeError(f"worker {name} {found}; install version {version} in its environment")
-from atenea.cluster.task import perform
-perform(*arguments)
-"""
+_QUEUED_ENOUGH = 8
+_GATHER_S = 0.02
+_WATCH_S = 0.5
+
+
+def _task() -> Callable[[bytes], Awaitable[None]]:
+    """Nested, so that it is pickled whole: a scheduler or a worker may lack Atenea."""
+    wanted = VERSION
+
+    async def step(call: bytes) -> None:
+        try:
+            from atenea_wire.version import VERSION as found
+        except ImportError:
+            found = ""
+        if found != wanted:
+            from distributed import get_worker
+
+            has = f"has Atenea {found}" if found else "lacks Atenea"
+            raise RuntimeError(f"worker {get_worker().name} {has}; install version {wanted} there")
+        from atenea.cluster.task import perform
+
+        await perform(call)
+
+    return step
 
 
 class _Installer:
@@ -53,7 +64,12 @@ class _Link:
         self._client = client
         self._writer = writer
         self._id = client.id
-        self._steps: dict[str, tuple[str, Any]] = {}  # Each one's name and future
+        self._task = _task()
+        self._unsent: dict[str, Submit] = {}
+        self._has_unsent = asyncio.Event()
+        self._futures: dict[str, Any] = {}
+        self._started: set[str] = set()
+        self._spent: list[Any] = []
 
     async def greet(self) -> None:
         await self._tell([*await self._call("collect"), ("", cluster.READY, b"")])
@@ -61,42 +77,66 @@ class _Link:
     async def obey(self, reader: asyncio.StreamReader) -> None:
         while message := await cluster.read_frame(reader, Submit | Stop):
             if isinstance(message, Submit):
-                self._submit(message)
-            elif step := self._steps.get(message.key):
-                await self._call("stop", key=message.key, name=step[0])
+                self._unsent[message.key] = message
+                self._has_unsent.set()
+            else:
+                await self._stop(message.key)
 
     async def collect(self) -> None:
         while True:
             if news := await self._call("collect"):
                 await self._tell(news)
 
-    def _submit(self, step: Submit) -> None:
-        arguments = (self._id, step.key, step.name, step.grace_s, step.order)
-        task = partial(exec, _TASK, {"version": VERSION, "arguments": arguments})
-        future = self._client.submit(task, key=step.key, resources=step.resources or None)
-        self._steps[step.key] = step.name, future
-        future.add_done_callback(partial(self._done, asyncio.get_running_loop()))
+    async def submit(self) -> None:
+        """Many at once cost Dask far less than one by one, so linger while workers have work."""
+        while await self._has_unsent.wait():
+            if len(self._futures) - len(self._started) > _QUEUED_ENOUGH:
+                await asyncio.sleep(_GATHER_S)
+            self._has_unsent.clear()
+            batches = defaultdict(list)
+            for step in self._unsent.values():
+                batches[tuple(step.resources.items())].append(step)
+            self._unsent.clear()
+            self._spent.clear()  # Which lets Dask forget those tasks, all at once too.
+            for resources, steps in batches.items():
+                keys = [step.key for step in steps]
+                calls = [(self._id, s.key, s.name, s.grace_s, s.order) for s in steps]
+                packed = list(map(msgspec.msgpack.encode, calls))
+                futures = self._client.map(
+                    self._task, packed, key=keys, resources=dict(resources) or None
+                )
+                self._futures.update(zip(keys, futures, strict=True))
 
-    def _done(self, loop: asyncio.AbstractEventLoop, future: Any) -> None:
-        if future.status != "finished":  # This runs in a thread of Dask's.
-            asyncio.run_coroutine_threadsafe(self._fail(future), loop)
+    async def watch(self) -> None:
+        """For the tasks that end without a word to the desk."""
+        while True:
+            await asyncio.sleep(_WATCH_S)
+            self._spent.clear()
+            for key, future in list(self._futures.items()):
+                if future.status not in ("error", "cancelled") or key not in self._futures:
+                    continue
+                error = await future.exception() if future.status == "error" else None
+                if error is None or key in self._started or type(error).__name__ == "KilledWorker":
+                    await self._stop(key)
+                else:
+                    outcome = msgspec.msgpack.encode(Outcome(problem=str(error) or repr(error)))
+                    await self._tell([(key, cluster.ENDED, outcome)])
 
-    async def _fail(self, future: Any) -> None:
-        if future.key in self._steps and future.status == "error":
-            error = await future.exception()
-            if type(error).__name__ != "KilledWorker":  # The desk reports a lost worker.
-                outcome = msgspec.msgpack.encode(Outcome(problem=str(error) or repr(error)))
-                await self._tell([(future.key, cluster.ENDED, outcome)])
-                return
-        if step := self._steps.get(future.key):
-            await self._call("stop", key=future.key, name=step[0])
+    async def _stop(self, key: str) -> None:
+        if self._unsent.pop(key, None):
+            await self._tell([(key, cluster.ENDED, b"")])
+        elif key in self._futures:
+            await self._call("stop", key=key)
 
     async def _tell(self, news: list[News]) -> None:
         self._writer.write(cluster.frame(news))
         await self._writer.drain()
         for key, kind, _ in news:
-            if kind == cluster.ENDED:
-                self._steps.pop(key, None)
+            if kind == cluster.STARTED:
+                self._started.add(key)
+            elif kind == cluster.ENDED:
+                self._started.discard(key)
+                self._spent.append(self._futures.pop(key, None))
 
     async def _call(self, handler: str, **arguments: object) -> Any:
         if self._client.status != "running":
@@ -135,8 +175,10 @@ async def _serve(remote: Remote) -> None:
     await client.run_on_scheduler(_Installer())
     link = _Link(client, writer)
     await link.greet()
-    work = [asyncio.create_task(link.obey(reader)), asyncio.create_task(link.collect())]
-    done, _ = await asyncio.wait(work, return_when=asyncio.FIRST_COMPLETED)
+    work = map(
+        asyncio.create_task, (link.obey(reader), link.submit(), link.collect(), link.watch())
+    )
+    done, _ = await asyncio.wait(list(work), return_when=asyncio.FIRST_COMPLETED)
     done.pop().result()
 
 

@@ -1,21 +1,24 @@
-"""The Dask task of one step, in a worker's thread. The worker's outpost runs the process."""
+"""The Dask task of one step, on a worker's event loop. The worker's outpost runs the process."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import os
 import select
 import socket
 import subprocess
 import sys
-import threading
 import time
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import distributed
+import msgspec
 
 from atenea.cluster.desk import PREFIX
+from atenea_supervision.child import readable
 from atenea_wire import cluster
 
 _HEARTBEAT_S = 0.5
@@ -24,75 +27,98 @@ _BATCH_MAX_BYTES = 256 << 10
 _CLAIM_RETRY_S = 0.2
 
 
-class _Outpost:
-    """One for each worker process. It sees its socket close if the worker dies."""
+class _Station:
+    """One for each worker: its outpost, and its calls to the desk."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
+    def __init__(self, worker: Any) -> None:
+        self._worker = worker
+        self._outpost: subprocess.Popen[bytes] | None = None
+        self._calls: list[tuple[tuple[Any, ...], asyncio.Future[Any]]] = []
+        self._sending: set[asyncio.Task[None]] = set()
 
     def hand_over(self, fds: list[int]) -> None:
-        with self._lock:
-            if self._process is None or self._process.poll() is not None:
-                self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-                with theirs:
-                    argv = [sys.executable, "-I", "-m", "atenea.cluster.outpost"]
-                    self._process = subprocess.Popen(
-                        argv, stdin=theirs.fileno(), start_new_session=True
-                    )
-            socket.send_fds(self._socket, [b"."], fds)
+        """The outpost sees its socket close if the worker dies."""
+        if self._outpost is None or self._outpost.poll() is not None:
+            self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with theirs:
+                argv = [sys.executable, "-I", "-m", "atenea.cluster.outpost"]
+                self._outpost = subprocess.Popen(
+                    argv, stdin=theirs.fileno(), start_new_session=True
+                )
+        socket.send_fds(self._socket, [b"."], fds)
 
+    def call(self, *words: object) -> asyncio.Future[Any]:
+        """None if the scheduler cannot be reached. Calls that are made together travel together."""
+        if not self._calls:
+            self._sending.add(task := asyncio.create_task(self._send()))
+            task.add_done_callback(self._sending.discard)
+        self._calls.append((words, answer := asyncio.get_running_loop().create_future()))
+        return answer
 
-_outpost = _Outpost()
-
-
-def perform(link: str, key: str, name: str, grace_s: float, order: bytes) -> None:
-    worker = distributed.get_worker()
-
-    def call(handler: str, **arguments: object) -> Any:
-        """None if the scheduler cannot be reached."""
-
-        async def ask() -> Any:
+    async def _send(self) -> None:
+        await asyncio.sleep(0)
+        calls, self._calls = self._calls, []
+        answers = [None] * len(calls)
+        try:
             with contextlib.suppress(OSError):
                 async with asyncio.timeout(cluster.LEASE_S + 2):
-                    method = getattr(worker.scheduler, PREFIX + handler)
-                    return await method(link=link, key=key, name=name, **arguments)
+                    serve = getattr(self._worker.scheduler, PREFIX + "serve")
+                    answers = await serve(
+                        calls=msgspec.msgpack.encode([words for words, _ in calls])
+                    )
+        finally:
+            for (_, future), answer in zip(calls, answers, strict=True):
+                if not future.done():
+                    future.set_result(answer)
 
-        return asyncio.run_coroutine_threadsafe(ask(), worker.loop.asyncio_loop).result()  # type: ignore[attr-defined]
 
-    place = {"worker": worker.address, "label": str(worker.name), "grace_s": grace_s}
-    while (answer := call("claim", **place)) == "later":
-        time.sleep(_CLAIM_RETRY_S)
-    if answer is None:  # Its link then learns from the desk whether the claim was made.
+_station = functools.cache(_Station)
+
+
+async def perform(packed: bytes) -> None:
+    link, key, name, grace_s, order = msgspec.msgpack.decode(packed)
+    worker = distributed.get_worker()
+    station = _station(worker)
+    claim = ("claim", link, key, name, worker.address, str(worker.name), grace_s)
+    while (answer := await station.call(*claim)) == "later":
+        await asyncio.sleep(_CLAIM_RETRY_S)
+    if answer is None:  # Its link then asks the desk whether the claim was made.
         raise RuntimeError(f"worker {worker.name} cannot reach the scheduler")
     if answer != "go":
         return
     with contextlib.ExitStack() as ours:
         control, theirs = socket.socketpair()
-        (out, their_out), (err, their_err) = os.pipe(), os.pipe()
-        ours.enter_context(control)
-        for fd in (out, err):
-            ours.callback(os.close, fd)
-            os.set_blocking(fd, False)
-        with theirs, open(their_out, "wb", 0), open(their_err, "wb", 0):
-            _outpost.hand_over([theirs.fileno(), their_out, their_err])
+        ours.enter_context(control).setblocking(False)
+        pipes = {}
+        with contextlib.ExitStack() as handed:
+            fds = [handed.enter_context(theirs).fileno()]
+            for kind in (cluster.OUT, cluster.ERR):
+                reader, writer = os.pipe()
+                ours.callback(os.close, reader)
+                handed.callback(os.close, writer)
+                pipes[reader] = kind
+                fds.append(writer)
+            station.hand_over(fds)
         with contextlib.suppress(OSError):
-            control.sendall(len(order).to_bytes(4) + order)
-        _relay(
-            control, {out: cluster.OUT, err: cluster.ERR}, lambda news: call("report", news=news)
-        )
+            await asyncio.get_running_loop().sock_sendall(control, len(order).to_bytes(4) + order)
+        report = functools.partial(station.call, "report", link, key, name)
+        await _relay(ours.enter_context(select.epoll()), control, pipes, report)
 
 
-def _relay(control: socket.socket, pipes: dict[int, str], report: Any) -> None:
+async def _relay(
+    poller: select.epoll,
+    control: socket.socket,
+    pipes: dict[int, str],
+    report: Callable[[list[tuple[str, bytes]]], Awaitable[bool | None]],
+) -> None:
     """Pass output on until the tree has ended. Each byte sent to `control` renews the lease."""
-    poller = select.poll()
     for fd in (control.fileno(), *pipes):
-        poller.register(fd, select.POLLIN)
+        poller.register(fd, select.EPOLLIN)
     news: list[tuple[str, bytes]] = []
     size, due_s = 0, time.monotonic() + _HEARTBEAT_S
     while True:
-        ready = dict(poller.poll(max(0.0, due_s - time.monotonic()) * 1000))
-        before = size
+        await readable(poller.fileno(), due_s - time.monotonic())
+        ready, before = dict(poller.poll(0)), size
         for fd in ready.keys() & pipes.keys():
             if data := os.read(fd, _BATCH_MAX_BYTES):
                 news.append((pipes[fd], data))
@@ -103,11 +129,11 @@ def _relay(control: socket.socket, pipes: dict[int, str], report: Any) -> None:
         if control.fileno() in ready and size == before:  # Its pipes are empty by now.
             outcome = b""
             with contextlib.suppress(ConnectionError):
-                outcome = control.recv(1 << 20)
-            report([*news, (cluster.ENDED, outcome)])
+                outcome = control.recv(1 << 16)
+            await report([*news, (cluster.ENDED, outcome)])
             return
         if size >= _BATCH_MAX_BYTES or time.monotonic() >= due_s:
-            wanted = report(news)
+            wanted = await report(news)
             with contextlib.suppress(OSError):
                 if wanted:
                     control.send(b".")
