@@ -1,4 +1,4 @@
-"""The `local` runner: text search by ripgrep if it is on PATH, and by Atenea's own if not."""
+"""The `local` runner: symbols, and text search by ripgrep or, without it, by Atenea's own."""
 
 from __future__ import annotations
 
@@ -34,6 +34,10 @@ class _Local:
         self._versions = Versions(host)
 
     async def answer(self, question: Question) -> Answer:
+        if question.implementation.capability != "code.search":
+            from atenea.providers.symbols import provider
+
+            return await provider.answer(self._host, question)
         table, root = question.settings.file.orchestrator.local, question.repository.root
         bounds = Confinement(root, question.settings.sensitive)
         query = read_query(question.payload, bounds, table.skip_dirs, table.match_limit)

@@ -46,6 +46,9 @@ class RunnerTable(Table, frozen=True):
     implementations: tuple[str, ...] = ()
     timeout: Duration = Duration(90)
 
+    def timeout_for(self, capability: str) -> float:
+        return self.timeout
+
     def far_sides(self) -> dict[str, RunnerProcess]:
         """The MCP servers that it declares, by key."""
         keys = structs.asdict(self).items()
@@ -62,7 +65,7 @@ class RunnerTable(Table, frozen=True):
 
 
 class Local(RunnerTable, frozen=True):
-    implementations: tuple[str, ...] = ("ripgrep",)
+    implementations: tuple[str, ...] = ("ripgrep", *ids("treesitter", "overview search context"))
     timeout: Duration = Duration(30)
     match_limit: Limit = 10_000
     skip_dirs: tuple[str, ...] = (".git",)
@@ -120,6 +123,13 @@ class Kivgraph(RunnerTable, frozen=True):
 
     def __post_init__(self) -> None:
         as_table(self.index_env)
+
+    def timeout_for(self, capability: str) -> float:
+        """A call that may build the graph has time for that, and for what it asks around it."""
+        builds = capability in ("repository.index", "graph.ensure_fresh")
+        if builds or self.auto_reindex_registered:
+            return self.index_timeout + 2 * self.timeout
+        return self.timeout
 
     def far_sides(self) -> dict[str, RunnerProcess]:
         return {"process": self.process} if self.process else {}

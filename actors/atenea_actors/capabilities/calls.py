@@ -11,7 +11,9 @@ import pykka
 
 from atenea.catalog.model import Implementation
 from atenea.commission.attempt import Withdrawn
+from atenea.providers import helpers
 from atenea.providers.contract import Answer, Provider, Question
+from atenea.providers.registry import built
 from atenea.providers.search import job
 from atenea_actors.capabilities import children
 from atenea_actors.capabilities.runners import RunnerNode, Runners, Use
@@ -37,11 +39,20 @@ class Calls:
             return "its runner is no longer attached"
         if node.halted or node.state is Phase.DOWN:
             return f"its runner is {node.state.value}; `atenea start {node.path}` starts it"
+        if (extra := built(name).extra) and implementation.capability in extra.capabilities:
+            try:
+                helpers.require(extra.name, "it", extra.module)
+            except Failure as failure:
+                return failure.message
         return None
 
     async def call(self, question: Question) -> Answer:
         runner = question.settings.served_by[question.implementation.id]
-        return await self.use(runner, _timeout_s(question), lambda one: one.answer(question))
+        answer = await self.use(runner, _timeout_s(question), lambda one: one.answer(question))
+        if answer.indexed is not None:
+            known = self._group.memory.indexes.setdefault(question.repository.root, {})
+            known[question.implementation.provider] = answer.indexed
+        return answer
 
     async def state_of(self, question: Question) -> str:
         context, node = self._group.context, self._group
@@ -89,7 +100,7 @@ class Calls:
 def _timeout_s(question: Question) -> float:
     settings, implementation = question.settings, question.implementation
     if table := settings.file.orchestrator.table(settings.served_by[implementation.id]):
-        return table.timeout
+        return table.timeout_for(implementation.capability)
     name, tool = implementation.server_and_tool
     server = settings.servers[name]
     own = (block.timeout for block in server.tool if block.name == tool)

@@ -16,6 +16,7 @@ from atenea_actors.gateway.backend import BackendNode
 from atenea_actors.gateway.backends import backend
 from atenea_actors.processes import Processes
 from atenea_supervision.node import Node
+from atenea_supervision.process import Replace
 from atenea_supervision.spawner import Command, Spawner
 from atenea_wire.failure import unavailable
 
@@ -87,6 +88,11 @@ class _FarSide:
         node, before = self._node, self._node.catalog
         node.refetch()
         await node.until(lambda: node.catalog is not before or not node.outdated)
+
+    async def replace(self, reason: str) -> None:
+        before = await self._node.until_open()
+        self._node.tell(Replace(reason, drain=True))
+        await self._node.until_open(before)
 
     @property
     def version(self) -> str:

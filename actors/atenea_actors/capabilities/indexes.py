@@ -62,6 +62,7 @@ async def _ask(
         return Index(repository.id, provider, False, error=parts(failure)[0])
     rows = result.get("snapshot")
     ready = isinstance(rows, list) and any(isinstance(r, dict) and r.get("symbols") for r in rows)
+    ready = ready and answer.indexed is not False
     group.memory.indexes.setdefault(repository.root, {})[provider] = ready
-    hint = f"its index is empty; build it with {provider}'s own tool"
+    hint = f"its index is empty, or lacks this repository; build it with {provider}'s own tool"
     return Index(repository.id, provider, ready, None if ready else hint)

@@ -47,16 +47,7 @@ def read_query(
     context_lines = payload.get("context_lines", 2)
     if not 0 <= context_lines <= _CONTEXT_MAX_LINES:
         raise invalid(f"context_lines: write a number from 0 to {_CONTEXT_MAX_LINES}")
-    for key in ("scope", "file_types"):
-        if len(payload.get(key, ())) > _LIST_MAX:
-            raise invalid(f"{key}: it has more than the limit of {_LIST_MAX:,} entries")
-    suffixes = tuple(map(_suffix, payload.get("file_types", ())))
-    found = {_target(path, bounds) for path in payload.get("scope") or [""]}
-    targets: list[str] = []
-    for path in sorted((p for p in found if p is not None), key=lambda p: p.split("/")):
-        covered = targets and inside(f"/{targets[-1]}", f"/{path}") is not None
-        if not covered and _searchable(path, bounds, skip_dirs, suffixes):
-            targets.append(path)
+    suffixes = tuple(map(_suffix, _listed(payload, "file_types")))
     return Query(
         text=text,
         regex=payload.get("regex", False),
@@ -64,11 +55,34 @@ def read_query(
         whole_word=payload.get("whole_word", False),
         context_lines=context_lines,
         suffixes=suffixes,
-        targets=tuple(targets),
+        targets=read_scope(payload, bounds, skip_dirs, suffixes),
         skip_dirs=skip_dirs,
         sensitive=bounds.sensitive,
         limit=limit,
     )
+
+
+def read_scope(
+    payload: Mapping[str, Any],
+    bounds: Confinement,
+    skip_dirs: tuple[str, ...],
+    suffixes: tuple[str, ...],
+) -> tuple[str, ...]:
+    """As `Query.targets`."""
+    found = {_target(path, bounds) for path in _listed(payload, "scope") or [""]}
+    targets: list[str] = []
+    for path in sorted((p for p in found if p is not None), key=lambda p: p.split("/")):
+        covered = targets and inside(f"/{targets[-1]}", f"/{path}") is not None
+        if not covered and _searchable(path, bounds, skip_dirs, suffixes):
+            targets.append(path)
+    return tuple(targets)
+
+
+def _listed(payload: Mapping[str, Any], key: str) -> list[str]:
+    entries: list[str] = payload.get(key, [])
+    if len(entries) > _LIST_MAX:
+        raise invalid(f"{key}: it has more than the limit of {_LIST_MAX:,} entries")
+    return entries
 
 
 def _suffix(written: str) -> str:

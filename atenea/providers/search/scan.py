@@ -27,7 +27,8 @@ from atenea_wire.failure import Failure
 class Tree:
     """The regular files that a search covers. No link is followed."""
 
-    def __init__(self, skip_dirs: Sequence[str]) -> None:
+    def __init__(self, skip_dirs: Sequence[str], suffixes: tuple[bytes, ...] = (b"",)) -> None:
+        self._suffixes = suffixes
         self._root = os.getcwdb()
         self._skipped = set(map(os.fsencode, skip_dirs))
         self.unreadable = False
@@ -36,7 +37,10 @@ class Tree:
         found: list[bytes] = []
         for target in targets:
             path = os.path.normpath(os.path.join(self._root, os.fsencode(target)))
-            found += self._under(path) if os.path.isdir(path) else [path]
+            if os.path.isdir(path):
+                found += self._under(path)
+            elif path.endswith(self._suffixes):
+                found.append(path)
         start = len(self._root.rstrip(b"/")) + 1
         return sorted(path[start:] for path in found)
 
@@ -54,6 +58,8 @@ class Tree:
                 if entry.is_dir(follow_symlinks=False):
                     if name not in self._skipped and not rules.ignores(entry.path, True):
                         pending.append((entry.path, rules))
+                elif not name.endswith(self._suffixes):
+                    continue
                 elif name == b".git" and name in self._skipped:
                     continue  # In a worktree it is a file.
                 elif entry.is_file(follow_symlinks=False) and not rules.ignores(entry.path, False):
@@ -61,14 +67,14 @@ class Tree:
 
 
 def search(job: Job, query: Query) -> int:
-    pattern, tree = Pattern(query), Tree(query.skip_dirs)
-    suffixes = tuple(map(os.fsencode, query.suffixes)) or b""
+    suffixes = tuple(map(os.fsencode, query.suffixes)) or (b"",)
+    pattern, tree = Pattern(query), Tree(query.skip_dirs, suffixes)
     left = query.limit + 1  # One more shows that the answer is cut.
     for path in tree.files(query.targets):
         try:
-            if not path.endswith(suffixes) or not _wanted(job, path):
+            if not _wanted(job, path):
                 continue
-            text, nul_at = _text(path)
+            text, nul_at = text_of(path)
         except OSError:
             tree.unreadable = True
             continue
@@ -89,7 +95,7 @@ def _wanted(job: Job, path: bytes) -> bool:
     return b"\n" in path or os.path.getsize(path) > job.or_above_bytes
 
 
-def _text(path: bytes) -> tuple[bytes, int]:
+def text_of(path: bytes) -> tuple[bytes, int]:
     """What there is to search, and where a NUL cut it short."""
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
         data = file.read(SNIFF_BYTES)

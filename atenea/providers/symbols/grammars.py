@@ -1,0 +1,234 @@
+"""The declarations in one source text, as tree-sitter's grammars see them."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    from tree_sitter import Node, Parser
+
+
+class Symbol(Struct, array_like=True, gc=False):
+    name: str
+    kind: str
+    line: int  # Of its name, as is the column, which counts characters
+    column: int
+    end_line: int
+    depth: int
+    parent: str  # Qualified, with dots
+    summary: str
+
+    @property
+    def qualified(self) -> str:
+        return f"{self.parent}.{self.name}" if self.parent else self.name
+
+
+class Grammar(Struct, frozen=True):
+    loader: str  # MODULE.FUNCTION
+    kinds: dict[str, str]  # The nodes that declare something
+    holders: frozenset[str]  # The other nodes that are looked into
+
+
+def _grammar(loader: str, holders: str, **kinds: str) -> Grammar:
+    by_node = {node: kind for kind, nodes in kinds.items() for node in nodes.split()}
+    return Grammar(loader, by_node, frozenset((*holders.split(), "ERROR")))
+
+
+_PYTHON = _grammar(
+    "tree_sitter_python.language",
+    "block decorated_definition expression_statement if_statement elif_clause else_clause "
+    "try_statement except_clause finally_clause with_statement for_statement while_statement "
+    "match_statement case_clause",
+    function="function_definition",
+    variable="assignment",
+    type="type_alias_statement",
+    **{"class": "class_definition"},
+)
+_GO = _grammar(
+    "tree_sitter_go.language",
+    "type_declaration const_declaration var_declaration var_spec_list struct_type "
+    "field_declaration_list interface_type",
+    function="function_declaration",
+    method="method_declaration method_elem",
+    type="type_spec type_alias",
+    constant="const_spec",
+    variable="var_spec",
+    field="field_declaration",
+)
+_RUST = _grammar(
+    "tree_sitter_rust.language",
+    "declaration_list field_declaration_list enum_variant_list foreign_mod_item block",
+    function="function_item function_signature_item",
+    struct="struct_item",
+    enum="enum_item",
+    union="union_item",
+    trait="trait_item",
+    impl="impl_item",
+    type="type_item associated_type",
+    constant="const_item",
+    variable="static_item",
+    module="mod_item",
+    macro="macro_definition",
+    field="field_declaration",
+    variant="enum_variant",
+)
+
+
+def _script(loader: str) -> Grammar:
+    return _grammar(
+        loader,
+        "export_statement lexical_declaration variable_declaration class_body interface_body "
+        "enum_body statement_block ambient_declaration expression_statement arrow_function "
+        "function_expression class if_statement else_clause try_statement call_expression "
+        "arguments parenthesized_expression",
+        function="function_declaration generator_function_declaration function_signature",
+        method="method_definition method_signature abstract_method_signature",
+        field="public_field_definition field_definition property_signature",
+        variable="variable_declarator",
+        interface="interface_declaration",
+        type="type_alias_declaration",
+        enum="enum_declaration",
+        variant="enum_assignment",
+        module="internal_module module",
+        **{"class": "class_declaration abstract_class_declaration"},
+    )
+
+
+GRAMMARS = {
+    **dict.fromkeys((".py", ".pyi"), _PYTHON),
+    ".go": _GO,
+    ".rs": _RUST,
+    **dict.fromkeys((".ts", ".mts", ".cts"), _script("tree_sitter_typescript.language_typescript")),
+    ".tsx": _script("tree_sitter_typescript.language_tsx"),
+    **dict.fromkeys((".js", ".jsx", ".mjs", ".cjs"), _script("tree_sitter_javascript.language")),
+}
+LANGUAGES = "Python, Go, Rust, TypeScript and JavaScript"
+KINDS = sorted({kind for grammar in GRAMMARS.values() for kind in grammar.kinds.values()})
+_TYPES = ("class", "trait", "impl", "interface")  # A function in one of these is a method.
+_LAMBDAS = ("arrow_function", "function_expression", "generator_function")
+_REFINED = {"struct_type": "struct", "interface_type": "interface", "class": "class"}
+_PATTERNS = ("pattern_list", "tuple_pattern", "list_pattern", "object_pattern", "array_pattern")
+_WRAPPERS = ("export_statement", "lexical_declaration", "type_declaration", "decorated_definition")
+_NAME_FIELDS = {"assignment": "left", "type_alias_statement": "left", "impl_item": "type"}
+_NAME_FIELDS["field_definition"] = "property"
+_INNER = {"generic_type": "type", "reference_type": "type", "scoped_type_identifier": "name"}
+_TYPE_NAME = re.compile(rb"(\w+)\s*(?:[<\[].*)?\Z", re.DOTALL)
+_PROSE = re.compile(r"[^\s/*#!].*")
+_SUMMARY_MAX = 160
+
+
+@functools.cache
+def _parser(loader: str) -> Parser:
+    from tree_sitter import Language, Parser
+
+    module, _, function = loader.partition(".")
+    return Parser(Language(getattr(import_module(module), function)()))
+
+
+def declarations(text: bytes, grammar: Grammar) -> tuple[list[Symbol], bool]:
+    """In the order of the text, and whether it has a syntax error. Locals are left out."""
+    root = _parser(grammar.loader).parse(text).root_node
+    found: list[Symbol] = []
+    pending: list[tuple[Node, Symbol | None, bool]] = [(root, None, False)]
+    while pending:
+        holder, owner, local = pending.pop()
+        for node in holder.named_children:
+            type = node.type
+            if type in grammar.holders:
+                pending.append((node, owner, local or type in _LAMBDAS))
+            elif kind := grammar.kinds.get(type) or _bare_variant(holder, type):
+                kind = _refined(kind, node, holder, owner)
+                if local and kind in ("variable", "constant"):
+                    continue
+                named = [_symbol(text, node, name, kind, owner) for name in _names(node)]
+                found += named
+                if named:
+                    inner = owner if type == "assignment" else named[0]  # As in a = b = 1
+                    pending.append((node, inner, kind in ("function", "method")))
+    found.sort(key=lambda symbol: (symbol.line, symbol.column))
+    return found, root.has_error
+
+
+def _bare_variant(holder: Node, type: str) -> str | None:
+    return "variant" if type == "property_identifier" and holder.type == "enum_body" else None
+
+
+def _refined(kind: str, node: Node, holder: Node, owner: Symbol | None) -> str:
+    if node.type in ("type_spec", "variable_declarator", "public_field_definition"):
+        value = node.child_by_field_name("type" if node.type == "type_spec" else "value")
+        if value and value.type in _LAMBDAS:
+            kind = "function"
+        elif value and value.type in _REFINED:
+            kind = _REFINED[value.type]
+        elif (keyword := holder.child_by_field_name("kind")) and keyword.type == "const":
+            kind = "constant"
+    if owner and owner.kind in _TYPES:
+        return {"function": "method", "variable": "field"}.get(kind, kind)
+    return kind
+
+
+def _names(node: Node) -> Iterator[Node]:
+    if node.type == "property_identifier":
+        yield node
+    for name in node.children_by_field_name(_NAME_FIELDS.get(node.type, "name")):
+        while name.type in _INNER and (inner := name.child_by_field_name(_INNER[name.type])):
+            name = inner
+        if name.type in _PATTERNS:
+            yield from (each for each in name.named_children if "identifier" in each.type)
+        elif name.is_named and name.type not in ("attribute", "subscript") and name.text != b"_":
+            yield name
+
+
+def _symbol(text: bytes, node: Node, name: Node, kind: str, owner: Symbol | None) -> Symbol:
+    row, offset = name.start_point
+    before = text[name.start_byte - offset : name.start_byte] if offset < 4096 else b""
+    column = len(before.decode(errors="replace")) if before else offset
+    parent = owner.qualified if owner else ""
+    if (receiver := node.child_by_field_name("receiver")) and receiver.text:
+        parent = _type_name(receiver.text.strip(b"()"))
+    written = name.text or b""
+    plain = node.type not in ("impl_item", "type_alias_statement")
+    end_row, end_offset = node.end_point
+    return Symbol(
+        written[:200].decode(errors="replace") if plain else _type_name(written),
+        kind,
+        row + 1,
+        column + 1,
+        max(row + 1, end_row + bool(end_offset)),
+        owner.depth + 1 if owner else 0,
+        parent,
+        _summary(node),
+    )
+
+
+def _type_name(written: bytes) -> str:
+    match = _TYPE_NAME.search(written := written[:200])
+    return (match[1] if match else written).decode(errors="replace")
+
+
+def _summary(node: Node) -> str:
+    """The first line of its docstring, or of the comment just above it."""
+    written = b""
+    if node.type in ("function_definition", "class_definition"):
+        body = node.child_by_field_name("body")
+        first = body.named_child(0) if body and body.named_child_count else None
+        string = first.named_child(0) if first and first.type == "expression_statement" else None
+        if string and string.type == "string" and (content := string.named_child(1)):
+            written = content.text or b"" if content.type == "string_content" else b""
+    elif node.type != "assignment":
+        while (outer := node.parent) and outer.type in _WRAPPERS:
+            node = outer
+        while (above := node.prev_named_sibling) and above.end_point[0] >= node.start_point[0] - 1:
+            if "comment" in above.type and above.start_point[1] == node.start_point[1]:
+                written = (above.text or b"") + b"\n" + written
+            elif above.type != "attribute_item":
+                break
+            node = above
+    line = _PROSE.search(written[:1000].decode(errors="replace"))
+    return line[0].strip().removesuffix("*/").strip()[:_SUMMARY_MAX] if line else ""
