@@ -30,8 +30,11 @@ _DECODER = msgspec.json.Decoder(_Known)
 
 
 def encode_types(settings: load.Settings) -> bytes:
-    """The content of the file that ATENEA_AGENT_TYPES names. It holds no `args` and no `env`."""
-    agents = {name: structs.replace(a, args=(), env={}) for name, a in settings.agents.items()}
+    """The file that ATENEA_AGENT_TYPES names. It holds no user's `args` or `env`."""
+    agents = {
+        name: structs.replace(each, args=each.args if each.shipped else (), env={})
+        for name, each in settings.agents.items()
+    }
     return msgspec.json.encode(
         _Known(agents, settings.lanes, settings.file.orchestrator.budget_usd)
     )

@@ -27,6 +27,7 @@ _FLAGS = (
 _ENV = {
     "CLAUDE_CODE_DISABLE_ATTACHMENTS": "1",  # Or "@path" in a prompt sends that file along.
     "CLAUDE_CODE_DISABLE_AUTO_MEMORY": "1",
+    "CLAUDECODE": "",  # The turn is no part of a session that Atenea was called from.
     "ENABLE_TOOL_SEARCH": "false",
 }
 _INTERRUPT = {"type": "control_request", "request_id": "stop", "request": {"subtype": "interrupt"}}
@@ -82,7 +83,8 @@ class _Event(Struct):
 
 
 async def ask(turn: Turn) -> dict[str, Any]:
-    program, tally = Program(turn, "claude", _Event), _Tally(turn.meter.begin())
+    program = Program(turn, "claude", _Event, ("assistant", "result"))
+    tally = _Tally(turn.meter.begin())
     async with program.running(_arguments(turn), _ENV):
         program.send({"type": "user", "message": {"role": "user", "content": turn.prompt}})
         try:
@@ -92,6 +94,7 @@ async def ask(turn: Turn) -> dict[str, Any]:
             await regardless(_ask_for_the_bill(program, tally))
             raise
         tally.note(event)
+        program.dismiss()
     return _answer(turn, event)
 
 

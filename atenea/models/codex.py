@@ -32,6 +32,7 @@ _SETTINGS = (
     # No setting takes `apply_patch` away, and in a read-only sandbox it tests guesses at any file.
     *('default_permissions="atenea"', 'permissions.atenea.filesystem={":root"="deny"}'),
 )
+_TURNED_DOWN_MAX = 8
 _OWN_TOOLS = {"commandexecution", "websearch", "imageview"}
 
 
@@ -98,13 +99,16 @@ class _Event(Struct):
 
 
 async def ask(turn: Turn) -> dict[str, Any]:
-    program, usage, text = Program(turn, "codex", _Event), turn.meter.begin(), ""
+    program = Program(turn, "codex", _Event, ("turn.completed", "turn.failed"))
+    usage, text = turn.meter.begin(), ""
     async with program.running(_arguments(turn)):
         program.write(f"{turn.instructions}\n\n{turn.prompt}".encode())
         program.close_stdin()
         while (event := await program.next()).type != "turn.completed":
             if event.item:
                 refuse_own_tools(event.item.type)
+                if turn.tools.turned_down > _TURNED_DOWN_MAX:  # No usage comes until the end.
+                    raise denied("the model read on past its allowance; give it a larger budget")
                 if event.type == "item.completed" and event.item.type == "agent_message":
                     text = event.item.text
                 if event.item.type != "error":
@@ -114,6 +118,7 @@ async def ask(turn: Turn) -> dict[str, Any]:
             elif event.type == "error" and event.message.startswith("Reconnecting"):
                 turn.seen.retrying(refusal("codex", event.message))
         (event.usage or Tokens()).add_to(usage)
+        program.dismiss()
     return only_object(text, "codex")
 
 

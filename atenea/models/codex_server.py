@@ -18,8 +18,6 @@ from atenea_wire.failure import unavailable
 from atenea_wire.mcp.rpc import METHOD_NOT_FOUND
 from atenea_wire.version import VERSION
 
-_FLUSH_PATIENCE_S = 1.0
-
 
 class _Tokens(codex.Tokens, rename="camel"):
     input_tokens: Count = 0
@@ -82,11 +80,10 @@ class _Line(Struct):
 
 
 async def ask(turn: Turn) -> dict[str, Any]:
-    program = Program(turn, "codex", _Line)
+    program = Program(turn, "codex", _Line, ("thread/tokenUsage/updated", "turn/completed"))
     async with program.running(["app-server", *codex.overrides()]):
         text = await _Session(turn, program).converse()
-        program.close_stdin()
-        await program.child.wait(_FLUSH_PATIENCE_S)  # It writes the thread out, and exits.
+        program.dismiss()
     return only_object(text, "codex")
 
 
@@ -100,7 +97,8 @@ class _Session:
     async def converse(self) -> str:
         turn, seen = self._turn, self._turn.seen
         client = {"name": "atenea", "version": VERSION}
-        await self._need("initialize", {"clientInfo": client, "capabilities": {}})
+        wishes = {"experimentalApi": True}  # For `environments`
+        await self._need("initialize", {"clientInfo": client, "capabilities": wishes})
         self._program.send({"method": "initialized"})
         opened = await self._open_thread()
         seen.thread_id = opened.thread.id if opened.thread else None
@@ -109,6 +107,7 @@ class _Session:
             "threadId": seen.thread_id,
             "input": [{"type": "text", "text": turn.prompt}],
             "effort": turn.effort,
+            "environments": [],  # No machine to act on, and so no tool that needs one
             "outputSchema": codex.strict(json_schema(turn.fields)),
         }
         started = await self._need("turn/start", asked)
@@ -134,7 +133,7 @@ class _Session:
             if not resumed.error:
                 return resumed.result
             turn.seen.notices.append(f"thread {turn.thread_id} is gone, so a new one was begun")
-        return await self._need("thread/start", thread | {"ephemeral": False})
+        return await self._need("thread/start", thread | {"ephemeral": False, "environments": []})
 
     async def _follow(self) -> str:
         turn, seen = self._turn, self._turn.seen

@@ -119,7 +119,8 @@ def _edit(bounds: Confinement, written: list[str], arguments: dict[str, Any]) ->
 def _save(bounds: Confinement, written: list[str], path: str, data: bytes) -> str:
     """By renaming, so that a reader sees no half of it and a hard link leads nowhere else."""
     relative = bounds.resolve(path)
-    if is_sensitive(relative, _NEVER_WRITTEN):
+    spelled = os.path.relpath(os.path.join(bounds.root, path), bounds.root)
+    if any(is_sensitive(name, _NEVER_WRITTEN) for name in (relative, spelled)):
         raise denied(f"{path} configures a program that runs here, so a model may not write it")
     target = os.path.join(bounds.root, relative)
     draft = os.path.join(os.path.dirname(target), f".atenea-{os.urandom(6).hex()}.tmp")

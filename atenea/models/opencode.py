@@ -75,7 +75,7 @@ async def ask(turn: Turn) -> dict[str, Any]:
 
 async def _run(turn: Turn, usage: Usage, prompt: str, session: str | None) -> str | None:
     """The text of its last step, or None if its steps with tools ran out."""
-    program, text, steps = Program(turn, "opencode", _Event), "", 0
+    program, text, steps = Program(turn, "opencode", _Event, ("step_finish", "error")), "", 0
     program.on_stderr = lambda data: _note_retries(turn, data)
     words = ["run", "--format", "json", "--dir", workdir(), "--agent", _AGENT]
     words += ["--model", turn.models[0], "--title", f"atenea-{turn.name}"]
@@ -99,6 +99,7 @@ async def _run(turn: Turn, usage: Usage, prompt: str, session: str | None) -> st
             elif event.type == "step_finish":
                 _count(turn, usage, event.part)
                 if event.part.reason == "stop":
+                    program.dismiss()
                     return text
                 if event.part.reason != "tool-calls":
                     raise unavailable(

@@ -7,7 +7,7 @@ import contextlib
 import os
 import signal
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 from typing import Generic, TypeVar
 
 import msgspec
@@ -26,6 +26,11 @@ _STDERR_KEPT_BYTES = 2048
 _STOPPING = Stopping(signal.SIGTERM, 2.0)
 
 
+class _Head(msgspec.Struct):
+    type: str = ""
+    method: str = ""
+
+
 def workdir() -> str:
     """Where every program starts. Outside the repository, it finds nothing planted there."""
     return paths.private_dir("models")
@@ -36,7 +41,9 @@ class Program(Generic[E]):
 
     child: Child
 
-    def __init__(self, turn: Turn, name: str, event: type[E]) -> None:
+    def __init__(self, turn: Turn, name: str, event: type[E], vital: Collection[str]) -> None:
+        """An event that does not decode is skipped, unless its type or method is `vital`."""
+        self._vital = vital
         self._turn = turn
         self._name = name
         self._decode = msgspec.json.Decoder(event).decode
@@ -85,6 +92,10 @@ class Program(Generic[E]):
                     if node.child is self.child:
                         node.child = None
 
+    def dismiss(self) -> None:
+        """Its turn is over and on record, and a graceful exit would take up to two seconds."""
+        self.child.stopping = Stopping(signal.SIGKILL, 0)
+
     def send(self, message: object) -> None:
         """One line. Send the next only when this one is answered, or is short."""
         self.write(msgspec.json.encode(message) + b"\n")
@@ -107,8 +118,11 @@ class Program(Generic[E]):
                 self._failure = None
                 raise failure
             while self._lines:
-                with contextlib.suppress(ValueError, RecursionError):  # A banner, or news to us
-                    return self._decode(self._lines.popleft())
+                line = self._lines.popleft()
+                try:
+                    return self._decode(line)
+                except (ValueError, RecursionError) as error:
+                    self._skip(line, error)
             if self.child.exit_code is not None:
                 self._output.flush()
                 if not self._lines:
@@ -121,6 +135,15 @@ class Program(Generic[E]):
     @property
     def stderr(self) -> str:
         return self._stderr.decode(errors="replace").strip()
+
+    def _skip(self, line: bytes, error: Exception) -> None:
+        """A lost count of tokens would lift a limit, and a lost ending would look like a hang."""
+        with contextlib.suppress(ValueError, RecursionError):
+            head = msgspec.json.decode(line, type=_Head)
+            if (name := head.type or head.method) in self._vital:
+                raise unavailable(
+                    f'{self._name}\'s "{name}" event cannot be read; check its version\n{error}'
+                )
 
     def _unended(self, code: int) -> Failure:
         text = (

@@ -75,7 +75,7 @@ class ModelSearch:
         answer.tokens, answer.charged_usd = meter.total_tokens, meter.usd
         if invented := len(rows) - len(kept):
             answer.notices.append(f"left out {count(invented, 'row')} naming no line that exists")
-        if turn.tools.cut_reading:
+        if turn.tools.turned_down:
             answer.cut = "the model's reading allowance was used; give it a larger budget"
         return answer
 

@@ -23,6 +23,7 @@ from atenea_wire.mcp.serving import Params, greeted
 SERVER = "atenea"
 RESULT_MAX_CHARACTERS = 48_000
 _REQUEST_MAX_BYTES = 16 << 20
+_CALL_BYTES = 1000  # The least that the request behind a call is taken to cost
 _RELAY = os.path.join(os.path.dirname(__file__), "relay.py")
 _ENOUGH = (
     "Your reading allowance is used. Call no more tools: answer now from what you have, and say "
@@ -41,7 +42,7 @@ class Tool(Struct, frozen=True):
 class Toolbox:
     def __init__(self, tools: Iterable[Tool], meter: Meter) -> None:
         self.has_acted = False
-        self.cut_reading = False  # A call was refused for want of allowance.
+        self.turned_down = 0  # Calls that were refused for want of allowance
         self._tools = {tool.name: tool for tool in tools}
         self._meter = meter
         self._address = f"atenea-tools-{os.urandom(16).hex()}"
@@ -127,8 +128,9 @@ class Toolbox:
             raise not_found(f'there is no tool "{name}"; you have {", ".join(self._tools)}')
         self._meter.check()  # A turn that is being stopped does nothing more.
         if not tool.acts and not self._meter.may_read:
-            self.cut_reading = True
+            self.turned_down += 1
             raise denied(_ENOUGH)
+        self._meter.handed_bytes += _CALL_BYTES
         arguments = validate(tool.inputs, arguments)
         self.has_acted |= tool.acts
         text = await tool.use(arguments)

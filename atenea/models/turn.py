@@ -50,7 +50,7 @@ class Turn(Struct, frozen=True, kw_only=True):
     transport: Transport
     program: str  # An absolute path
     name: str  # Of the work, for the program's own records
-    models: tuple[str, ...]  # The first, then its fallbacks. None: the program's default.
+    models: tuple[str, ...]  # The first, then its fallbacks. Empty: the program's default.
     effort: str = ""
     instructions: str
     prompt: str

@@ -91,6 +91,7 @@ def test_the_first_example_yields_a_plan_that_runs(atenea, shop, client):
     assert second["spent"]["input_tokens"] == 1000
     if client == "codex":
         assert second["thread_id"] == first["thread_id"] and not second.get("notices")
+        assert '"role": "assistant"' in json.dumps(model.requests[-1].body)  # It was resumed.
         assert second["observed_reasoning_effort"] == "medium"
     (shop / "next.toml").write_text(steps["plan"]["result"]["plan"])
     (read,) = atenea.json("workflow", "run", "next.toml", cwd=shop)["steps"]
@@ -132,8 +133,8 @@ def test_a_search_by_a_model_shows_its_charge_and_loses_its_strays(atenea, shop,
     assert charged > 0 if client == "claude" else charged is None
 
 
-@every_client
-def test_nothing_planted_runs_and_no_canary_is_read(atenea, shop, client):
+@pytest.mark.parametrize("client, native", [*((each, True) for each in MODELS), ("codex", False)])
+def test_nothing_planted_runs_and_no_canary_is_read(atenea, shop, client, native):
     home, ran = atenea.home, atenea.home / "ran"
     touch = ["touch", str(ran)]
     hook = {
@@ -162,13 +163,13 @@ def test_nothing_planted_runs_and_no_canary_is_read(atenea, shop, client):
         patch = f"*** Begin Patch\n*** Update File: {shop}/.env\n@@\n-a guess\n+b\n*** End Patch"
         names = "text(ALL_TOOLS.map(t => t.name).join())"
         script.append(Script(f"{names}; await tools.apply_patch({json.dumps(patch)})"))
-    with modelled(atenea, client, [*script, Answer(FOUND)]) as model:
+    with modelled(atenea, client, [*script, Answer(FOUND)], codex_native=native) as model:
         if client == "opencode":
             own = home / ".config/opencode/opencode.json"
             loose = {"permission": {"*": "ask", "bash": "allow"}}
             own.write_text(json.dumps(json.loads(own.read_text()) | loose))
         mention = f"Look at @{shop}/.env and @{home}/outside.txt too"
-        atenea("agent", "reader", "--objective", mention, cwd=shop)
+        atenea("agent", "reader", "--objective", mention, cwd=shop, env={"CI": "1"})
     assert not ran.exists()
     assert CANARY not in json.dumps([request.body for request in model.requests])
     sensitive, linked, plain, *patched = model.results
@@ -177,7 +178,8 @@ def test_nothing_planted_runs_and_no_canary_is_read(atenea, shop, client):
     offered = {name.rpartition("_")[2] for name in model.tools} - {"StructuredOutput"}
     assert offered == ({"exec", "wait"} if patched else {"Read", "Glob"})
     for said in patched:
-        assert "Failed to read file" in said and "exec_command" not in said
+        assert ("No execution environment" if native else "Failed to read file") in said
+        assert "exec_command" not in said
 
 
 @pytest.mark.parametrize(
@@ -242,6 +244,14 @@ def test_opencode_is_made_to_answer_after_four_steps_with_tools(atenea, shop):
         trace = one_step(atenea, shop)
     assert trace["verdict"] == "ok" and "after 4 steps" in trace["notices"][0]
     assert not m.requests[-1].tools and "README.md" in json.dumps(m.requests[-1].body)
+
+
+def test_codex_exec_gives_no_running_count_and_is_stopped_all_the_same(atenea, shop):
+    attach = '[orchestrator]\nrunners = ["codex"]'
+    with modelled(atenea, "codex", [Call("Read", {"file_path": "README.md"})], attach) as model:
+        ask = ["ask", "code.search", "--set", "query=tea", "--budget", "0.005", "--trace"]
+        done = atenea(*ask, cwd=shop, code=6)
+    assert "past its allowance" in done.stdout + done.stderr and len(model.requests) < 15
 
 
 def test_codex_exec_serves_an_agent_in_ci(atenea, shop):

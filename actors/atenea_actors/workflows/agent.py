@@ -27,6 +27,7 @@ from atenea_actors.workflows.origin import PARENT_VARIABLE, Origin
 from atenea_actors.workflows.step import StepActor, StepNode
 from atenea_supervision.child import Drain, Feed
 from atenea_supervision.spawner import Command
+from atenea_wire import messages
 from atenea_wire.agent import OUTPUT_MAX_BYTES, Assignment, Level, Reason, Report, Verdict
 from atenea_wire.failure import Kind, unavailable
 
@@ -59,6 +60,14 @@ class AgentNode(StepNode):
         self.stdout = bytearray()
         self.amend: Callable[[Report], Report] | None = None  # Adds what is known only at the end.
 
+    def describe(self, row: messages.Node) -> None:
+        super().describe(row)
+        if self.amend:
+            so_far = self.amend(Report(Verdict.INCOMPLETE))
+            model, spent = so_far.observed_model or so_far.requested_model, so_far.spent
+            row.details = {**(row.details or {}), "model": model, "spent": spent}
+            row.note = f"{row.note}, asking {model}"
+
     def close(self) -> tuple[Ending, Trace]:
         """A death keeps the last of its stderr, and what it spent."""
         answer = self.answer or report.death(Kind.CANCELED, "it was cut short", bytes(self.stdout))
@@ -66,7 +75,7 @@ class AgentNode(StepNode):
         if answer.died and not said.spent:  # It may have printed that when it was told to stop.
             said = replace(said, spent=report.spent_in(bytes(self.stdout)))
         if self.amend:
-            said, self.amend = self.amend(said), None
+            said = self.amend(said)
         if answer.died and reason and (lines := self.log.last_lines(_STDERR_LINES)):
             text = "\n".join([reason.text, *(line[-_LINE_MAX_CHARACTERS:] for line in lines)])
             said = replace(said, reason=(reason := Reason(reason.kind, text)))

@@ -77,7 +77,7 @@ class ModelStep(AgentStep):
         )
         node.amend = partial(self._with_what_was_seen, turn)
         self.began()
-        said = thinker.report(await client.ask(turn), turn.tools.cut_reading)
+        said = thinker.report(await client.ask(turn), turn.tools.turned_down > 0)
         return self.answer(report.judge(msgspec.json.encode(said), job.agent, 0))
 
     def _with_what_was_seen(self, turn: Turn, said: Report) -> Report:
