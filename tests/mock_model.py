@@ -58,9 +58,16 @@ class Request:
     results: list  # The text of each tool result so far
 
 
+class _RetrySoon:
+    def end_headers(self):
+        self.send_header("retry-after-ms", "10")
+        super().end_headers()
+
+
 class MockModel(Server):
     def __init__(self, script, listener=None):
         super().__init__(self._answer, listener)
+        self.RequestHandlerClass = type("Impatient", (_RetrySoon, self.RequestHandlerClass), {})
         self.script = script
         self.requests = []
 

@@ -25,9 +25,7 @@ from atenea_wire.failure import denied, invalid, unavailable
 _GLOB = (sys.executable, "-I", "-m", "atenea.models.globbing")
 _LINE_MAX_CHARACTERS = 2000
 # What is written to these would run, or would widen what the next agent may do.
-_NEVER_WRITTEN = (
-    *(".atenea", ".claude", ".codex", ".opencode", "opencode.json", "opencode.jsonc", ".mcp.json"),
-)
+_NEVER_WRITTEN = (".atenea", ".claude", ".codex", ".opencode", "opencode.json*", ".mcp.json")
 _PATH = Field("file_path", "string", True, "Relative to the repository's root")
 
 

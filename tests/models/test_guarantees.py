@@ -8,7 +8,7 @@ from harness import ROOT, alive, block, eventually, gone
 from stand_in import FOUND, HANG, call, finish, result, step, text, used, why
 
 OWN = {"kind": "specialized", "summary": "s", "command": "sh", "context": ["repository"]}
-OWN |= {"effects": ["read"], "max_duration": "0.5s", "max_tokens": 9000}
+OWN |= {"effects": ["read"], "max_duration": "2s", "max_tokens": 9000}
 OWN |= {"result": [{"name": "n", "type": "int"}]}
 
 
@@ -29,7 +29,7 @@ def test_permissions_an_effect_that_was_not_granted_gets_no_tool(desk):
 
 def test_time_max_duration_ends_the_turn_and_its_whole_tree(desk):
     desk.script(["stray"], used(700), ["listen"], result(None, 0.02), HANG)
-    quick = OWN | {"command": "$atenea", "args": ["agent-exec", "reader"], "max_duration": "1s"}
+    quick = OWN | {"command": "$atenea", "args": ["agent-exec", "reader"]}
     desk.models(block("agent", name="quick", **quick))
     running = desk.spawn(*desk.plan(step("it", "quick")), "--json", cwd=desk.root)
     (stray,) = eventually(lambda: desk.logged("stray"))

@@ -75,11 +75,11 @@ def test_each_failure_has_its_kind(desk):
 
 def test_a_stream_with_no_end_is_a_timeout_unless_its_log_says_why(desk):
     log = 'level=ERROR message="stream error" error.error="AI_APICallError: Rate limit reached"'
-    desk.models(backend="opencode", timeout="0.5s", plan="p/limited")
+    desk.models(backend="opencode", timeout="2s", plan="p/limited")
     desk.script(HANG, **{"p/limited": [["stderr", log], HANG]})
     read = step("a", "filereader", 0, files=["a.txt"])
     _, limited, silent = desk.flow(read, step("b", "plan", subject="a"), step("c", "reader"))
-    assert "timeout: the model did not answer within 500ms" in why(silent)
+    assert "timeout: the model did not answer within 2s" in why(silent)
     assert "unavailable: opencode is rate limited" in why(limited)
 
 

@@ -186,8 +186,7 @@ def test_nothing_planted_runs_and_no_canary_is_read(atenea, shop, client, native
     "client, step, kind, words",
     [
         *((client, Refuse(401), "unavailable", "login`") for client in MODELS),
-        ("claude", Refuse(429), "unavailable", "rate limited"),
-        ("codex", Refuse(429), "unavailable", "rate limited"),
+        *((client, Refuse(429, "Rate limit"), "unavailable", "rate limited") for client in MODELS),
         ("claude", Refuse(400), "invalid_input", "rejected"),
         ("claude", Say("No."), "unavailable", "without a structured answer"),
         ("claude", Answer({"summary": 1}), "invalid_input", "never fitted the schema"),
@@ -208,12 +207,6 @@ def test_claude_without_a_login_says_so(atenea, shop):
     assert "claude is not logged in" in atenea("agent", "reader", cwd=shop, code=4).stderr
 
 
-def test_opencode_retrying_in_silence_is_not_called_a_timeout(atenea, shop):
-    with modelled(atenea, "opencode", [Refuse(429, "Rate limit reached")], timeout="8s"):
-        reason = one_step(atenea, shop)["reason"]
-    assert reason["kind"] == "unavailable" and "rate limited" in reason["text"]
-
-
 @every_client
 def test_a_turn_that_reads_for_ever_is_stopped_at_its_share(atenea, shop, client):
     with modelled(atenea, client, [Call("Read", {"file_path": "README.md"})]) as model:
@@ -224,19 +217,21 @@ def test_a_turn_that_reads_for_ever_is_stopped_at_its_share(atenea, shop, client
 
 
 def test_claude_is_asked_for_its_bill_when_it_is_stopped(atenea, shop):
-    over = threading.Event()
+    asked_again, over = threading.Event(), threading.Event()
 
     def never(_):
+        asked_again.set()
         over.wait(30)
         return Say("")
 
-    with modelled(
-        atenea, "claude", [Call("Read", {"file_path": "README.md"}), never], timeout="2s"
-    ):
-        trace = one_step(atenea, shop)
+    with modelled(atenea, "claude", [Call("Read", {"file_path": "README.md"}), never]):
+        running = atenea.spawn("agent", "reader", cwd=shop)
+        assert asked_again.wait(30)
+        running.terminate()
+        running.communicate()
         over.set()
-    assert trace["reason"]["kind"] == "timeout"
-    assert trace["spent"]["usd"] > 0
+    (trace,) = atenea.json("traces")
+    assert trace["reason"]["kind"] == "canceled" and trace["spent"]["usd"] > 0
 
 
 def test_opencode_is_made_to_answer_after_four_steps_with_tools(atenea, shop):
