@@ -124,15 +124,14 @@ def cost_of_tabs(peer: Dashboard, context: BrowserContext, clients: Any, rounds:
     """Ten tabs, each on another page and all visible, against none, in turns."""
     ratios, rates = [], []
     (reader,) = (c for c in psutil.Process(peer.json("status")["pid"]).children() if _reads(c))
-    reader_s = sum(reader.cpu_times()[:2])
     for _ in range(rounds):
-        rates.append(series(clients, 10**9, 4)["calls_s"])
+        rates.append(series(clients, 10**9, 6)["calls_s"])
         tabs = [context.new_page() for _ in PAGES]
         for tab, path in zip(tabs, PAGES, strict=True):
             tab.goto(f"{URL}/{path}")
         time.sleep(1.5)
         reader_s = sum(reader.cpu_times()[:2])
-        ratios.append(round(series(clients, 10**9, 4)["calls_s"] / rates[-1], 3))
+        ratios.append(round(series(clients, 10**9, 6)["calls_s"] / rates[-1], 3))
         reader_s = sum(reader.cpu_times()[:2]) - reader_s
         for tab in tabs:
             tab.close()
@@ -141,7 +140,7 @@ def cost_of_tabs(peer: Dashboard, context: BrowserContext, clients: Any, rounds:
         "calls_s": statistics.median(rates),
         "with_tabs": statistics.median(ratios),
         "each_round": ratios,
-        "reader_cpu_pct": round(reader_s / 4 * 100, 1),
+        "reader_cpu_pct": round(reader_s / 6 * 100, 1),
         "reader_mib": reader.memory_info().rss >> 20,
     }
 
@@ -152,6 +151,6 @@ def _reads(process: psutil.Process) -> bool:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--pictures", metavar="DIR", help="keep screenshots of the large pages")
     sys.exit(main([Dashboard], measure, parser))

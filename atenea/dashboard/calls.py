@@ -10,11 +10,13 @@ from typing import Any
 from msgspec import structs
 
 from atenea.dashboard.answers import Answer, Query, as_needed, page
+from atenea.dashboard.frugal import frugal
 from atenea.store import receipts_query
 from atenea.store.receipts import Receipt
 
 RECENT_MAX = 10_000  # The figures are of this many calls.
 _ERRORS = ("failed", "refused")
+_read = frugal(receipts_query.select)
 
 
 def listed(query: Query) -> Answer:
@@ -45,7 +47,7 @@ def chat(query: Query) -> dict[str, Any] | None:
 
 def _select(query: Query, limit: int) -> list[Receipt]:
     filters = {k: getattr(query, k) or None for k in ("tool", "server", "chat", "verdict", "since")}
-    return receipts_query.select(**filters, limit=limit)
+    return _read(**filters, limit=limit)
 
 
 def _by_tool(found: Iterable[Receipt]) -> list[dict[str, Any]]:

@@ -23,7 +23,7 @@ class Errand(Struct, frozen=True):
     base: str
     backups: str
     receipts: str | None
-    chats: dict[str, Any]  # Those that are connected, by name
+    live: dict[str, Any]  # The details of the chats or runs that are in the tree, by name
 
 
 class Result(Struct, frozen=True):

@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from typing import Any
 
+from atenea.dashboard.frugal import frugal
 from atenea.store import commissions, spool, traces_db
 from atenea.store.spool import Spool
 from atenea_supervision.logs import timestamp
@@ -23,6 +24,7 @@ _COMMISSIONS_MAX = 5000
 _FIGURES = ("attempts", "failures", "ok_duration_us", "tokens")
 
 
+@frugal
 def attempts(base: str) -> list[dict[str, Any]]:
     """By implementation and hour: what the base holds, and what is on its way there."""
     waiting = Spool(base)
@@ -78,6 +80,7 @@ def _stored(base: str, version: object, start_s: int) -> tuple[list[Any], set[st
         raise unavailable(str(error).partition("\n")[0]) from None
 
 
+@frugal
 def spending(receipts: str | None) -> list[dict[str, Any]]:
     """Dollars by day in UTC, for each agent type and implementation that reported a price."""
     start_s = (time.time() // 86400 - _DAYS + 1) * 86400

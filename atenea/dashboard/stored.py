@@ -10,8 +10,9 @@ from msgspec import Struct, structs
 
 from atenea.commission.records import Receipt
 from atenea.dashboard import calls, history, workflows
-from atenea.dashboard.answers import Answer, as_needed, page, window
+from atenea.dashboard.answers import Answer, Query, as_needed, page, window
 from atenea.dashboard.errands import Errand
+from atenea.dashboard.frugal import frugal
 from atenea.dashboard.secrets import mask
 from atenea.render.traces import as_data
 from atenea.store import backups, commissions, incidents, logs, traces, traces_db
@@ -44,7 +45,7 @@ def _logs(errand: Errand) -> Answer:
 
 
 def _sessions(errand: Errand) -> Answer:
-    query, live = errand.query, errand.chats
+    query, live = errand.query, errand.live
     if query.name:
         found = calls.chat(query)
         if not found and query.name not in live:
@@ -58,8 +59,8 @@ def _session(id: str, figures: dict[str, Any] | None, live: dict[str, Any]) -> d
     return {"id": id, "connected": id in live, **(figures or {}), **live.get(id, {})}
 
 
-def _commissions(errand: Errand) -> Answer:
-    directory, query = errand.receipts, errand.query
+@frugal
+def _commissions(directory: str | None, query: Query) -> Answer:
     if not query.name:
         found = commissions.newest_first(directory) if directory else ()
         return page(map(_commission, found), query, "started")
@@ -101,12 +102,12 @@ def _incidents(errand: Errand) -> Answer:
 
 
 ROUTES: dict[str, Callable[[Errand], Answer]] = {
-    "workflows": lambda errand: workflows.answer(errand.query, errand.hidden),
+    "workflows": lambda errand: workflows.answer(errand.query, errand.live, errand.hidden),
     "logs": _logs,
     "sessions": _sessions,
     "calls": lambda errand: calls.listed(errand.query),
     "tools": lambda errand: Answer(*window(calls.tools(errand.query), errand.query)),
-    "runs": _commissions,
+    "runs": lambda errand: _commissions(errand.receipts, errand.query),
     "traces": _traces,
     "history": lambda errand: Answer(history.attempts(errand.base)),
     "spending": lambda errand: Answer(history.spending(errand.receipts)),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sqlite3
+import time
 from datetime import datetime
 from typing import Any
 
@@ -15,7 +16,7 @@ from atenea.dashboard.answers import Answer, Query, as_needed, page
 from atenea.store import runs, traces, traces_db
 from atenea.store.owners import is_held, run_key
 from atenea.workflow.record import Header, Status
-from atenea.workflow.view import RunView, StepView
+from atenea.workflow.view import RunView, StepView, seconds
 from atenea_supervision.logs import timestamp
 from atenea_wire.failure import not_found
 
@@ -27,10 +28,16 @@ class _Reading:
 
     def __init__(self, db: sqlite3.Connection, run_id: str) -> None:
         self.run = run = runs.look(db, run_id, results=False)
+        self._read_s = time.monotonic()
         self.steps = {step.id: step for step in run.steps}
         retried = any(step.attempt > 1 for step in run.steps)
         with traces_db.transaction(db, write=False):
             self._latest = runs.load(db, run_id).steps if retried else {}
+
+    @property
+    def seconds(self) -> float:
+        since_s = time.monotonic() - self._read_s if self.run.state == "running" else 0
+        return round(self.run.seconds + since_s, 3)
 
     @functools.cached_property
     def secrets(self) -> set[str]:
@@ -80,7 +87,7 @@ def reading(db: sqlite3.Connection, name: str) -> _Reading:
     return _readings[header.id][1]
 
 
-def answer(query: Query, hidden: set[str]) -> Answer:
+def answer(query: Query, live: dict[str, Any], hidden: set[str]) -> Answer:
     """Adds the run's own `env` values to `hidden`."""
     name, _, part = query.name.partition("/")
     with traces_db.opened() as db:
@@ -88,9 +95,12 @@ def answer(query: Query, hidden: set[str]) -> Answer:
             headers = as_needed(functools.partial(runs.newest, db), query.limit)
             found = page(map(_listed, headers), query, "created_at")
             for row in found.data:
-                if not row["tally"]:  # It has not stopped in good order.
-                    run = reading(db, row["id"]).run
-                    row |= {"state": run.state, "tally": run.tally, "seconds": run.seconds}
+                if row["state"] == "running" and row["id"] in live:
+                    row["tally"] = live[row["id"]]["tally"]
+                elif not row["tally"]:  # It has not stopped in good order.
+                    read = reading(db, row["id"])
+                    run = read.run
+                    row |= {"state": run.state, "tally": run.tally, "seconds": read.seconds}
             return found
         read = reading(db, name)
         hidden |= read.secrets
@@ -98,7 +108,7 @@ def answer(query: Query, hidden: set[str]) -> Answer:
             run = runs.look(db, read.run.id)
             return Answer(_fields(run) | {"steps": list(map(_step, run.steps))})
         if part == "chart":
-            return Answer(read.chart)
+            return Answer(read.chart | {"seconds": read.seconds})
         if part.startswith("steps/") and (step := read.steps.get(part.removeprefix("steps/"))):
             trace = traces.get(db, step.trace_id) if step.trace_id else None
             if report := trace and trace.report:
@@ -119,9 +129,10 @@ def log_path(name: str, step: str, hidden: set[str]) -> str:
 
 
 def _listed(header: Header) -> dict[str, Any]:
-    keys = ("id", "task", "repository", "state", "reason", "tally", "seconds")
+    keys = ("id", "task", "repository", "state", "reason", "tally")
     return {key: getattr(header, key) for key in keys} | {
-        "created_at": timestamp(header.created_at)
+        "created_at": timestamp(header.created_at),
+        "seconds": round(seconds(header, time.time()), 3),
     }
 
 

@@ -23,12 +23,14 @@ from atenea_wire.failure import Failure, not_found
 
 _REST_FACTOR = 20  # A question rests for this many times what its answer cost,
 _REST_MAX_S = 0.5  # but a change must still show within a second.
+_GROUPS = {"sessions": "chats", "workflows": "workflows"}  # Whose live members a route needs
 _TAKES_NAME = {"tree", "catalog", *errands.ROUTES}.difference(errands.LISTS)
 
 
 class Body(Struct, frozen=True):
     data: bytes
     tag: str
+    light: str
 
 
 class Api:
@@ -93,7 +95,7 @@ class Api:
         now_s = time.monotonic()
         self._rests_until_s = {q: at_s for q, at_s in self._rests_until_s.items() if at_s > now_s}
         self._rests_until_s[query] = now_s + min(cost_s * _REST_FACTOR, _REST_MAX_S)
-        return Body(data, f'"{len(data):x}-{zlib.crc32(data):x}"')
+        return Body(data, f'"{len(data):x}-{zlib.crc32(data):x}"', self._live.light())
 
     def _errand(self, query: Query) -> errands.Errand:
         of_step = query.name.startswith("workflows/") and query.name.count("/") > 1
@@ -106,5 +108,5 @@ class Api:
             file.metrics.base,
             file.backup.directory,
             file.orchestrator.receipts_directory,
-            self._live.chats() if query.route == "sessions" else {},
+            self._live.details(_GROUPS[query.route]) if query.route in _GROUPS else {},
         )

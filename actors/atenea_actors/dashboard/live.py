@@ -27,6 +27,7 @@ from atenea_wire.mcp import rpc
 from atenea_wire.messages import Event, Node, Report
 
 _REPORT_KEPT_S = 1.0  # Unless an event comes first
+_LIGHT_KEPT_S = 0.4
 _USAGE_KEPT_S = 3.0
 _MEASURED_AT_ONCE = 25
 _NESTED_SHOWN_MAX = 24
@@ -58,15 +59,26 @@ class Live:
     def measured(self) -> dict[str, Any]:
         return measured(self._context, ("", "", ""))
 
-    def chats(self) -> dict[str, Any]:
-        group, now_s = self._context.root.children["chats"], time.monotonic()
-        return {name: snapshot.describe(n, now_s).details for name, n in group.children.items()}
+    def details(self, group: str) -> dict[str, Any]:
+        """Of its members, by name."""
+        members, now_s = self._context.root.children[group].children, time.monotonic()
+        return {name: snapshot.describe(node, now_s).details for name, node in members.items()}
+
+    def light(self) -> str:
+        """Every answer bears it, so a stream of events must not make each walk the tree."""
+        if self._report and time.monotonic() - self._report[1] < _LIGHT_KEPT_S:
+            return self._report[2].light
+        return self._recent().light
 
     def _recent(self) -> Report:
         """One walk of the tree serves every tab."""
         serial, now_s = self._feed.last, time.monotonic()
-        if not self._report or self._report[0] != serial or self._report[1] < now_s:
-            self._report = serial, now_s + _REPORT_KEPT_S, snapshot.take(self._context)
+        if (
+            not self._report
+            or self._report[0] != serial
+            or now_s - self._report[1] > _REPORT_KEPT_S
+        ):
+            self._report = serial, now_s, snapshot.take(self._context)
         return self._report[2]
 
     async def _measure(self, rows: Iterable[Node]) -> None:

@@ -133,9 +133,10 @@ class Server:
             return await self._stream(request, lasts_s)
         query = answers.parse(path.removeprefix(_API), request.query, self._table.page_limit)
         body = await self.api.answer(query)
+        marks = {"ETag": body.tag, "Atenea-Light": body.light}
         if request.headers.get("If-None-Match") == body.tag:
-            return web.Response(status=304, headers=_HEADERS)
-        return await _send(request, body.data, {"Content-Type": _JSON, "ETag": body.tag})
+            return web.Response(status=304, headers=_HEADERS | marks)
+        return await _send(request, body.data, {"Content-Type": _JSON} | marks)
 
     def _file(self, door: Door, request: web.BaseRequest) -> web.Response:
         """The page holds no data, so it is open to all. Its link's token is traded at once."""

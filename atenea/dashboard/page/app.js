@@ -8,10 +8,10 @@ import { chat, chats } from "./chats.js";
 import { h, morph } from "./dom.js";
 import { when } from "./format.js";
 import { overview } from "./overview.js";
-import { badge, command, heading, here } from "./parts.js";
+import { badge, command, heading, here, tone } from "./parts.js";
 import { commission, commissions, providers } from "./providers.js";
 import { incidents, live } from "./records.js";
-import { SignedOut, ask, follow, signIn } from "./service.js";
+import { SignedOut, ask, follow, light, signIn } from "./service.js";
 import { tree } from "./tree.js";
 import { run, workflows } from "./workflows.js";
 
@@ -29,11 +29,17 @@ const PAGES = {
   catalog: ["/catalog", catalog],
 };
 const LIGHTS = { green: "all well", amber: "needs attention", red: "down" };
-const POLL_MS = 2000; // Memory, output and calls change with no event.
+const POLL_MS = 3000; // Memory, output and calls change with no event.
+const OUTPUT_POLL_MS = 1000;
 const BEAT_MS = 250; // Tabs ask on the same beats, so that the service answers them all at once.
+const CALM_BEAT_MS = 750; // For a page that events seldom change
+const SETTLE_MS = 500;
 
-const [main, light, connection] = ["main", "light", "connection"].map((id) => document.getElementById(id));
+const [main, lamp, connection] = ["main", "light", "connection"].map((id) => document.getElementById(id));
 let drawn = { address: null, answers: [] };
+let pollMs = OUTPUT_POLL_MS;
+let beatMs = BEAT_MS;
+let settling = null;
 let heardAt = null;
 let asking = false;
 let stale = false;
@@ -46,7 +52,7 @@ async function refresh() {
   const place = { name: rest.filter(Boolean).join("/"), query: Object.fromEntries(new URLSearchParams(location.search)) };
   const [tab, list, one = list] = PAGES[first];
   const page = place.name ? one : list;
-  const routes = Object.entries({ ...page.asks(place), status: "overview" }).filter(([, route]) => route);
+  const routes = Object.entries(page.asks(place)).filter(([, route]) => route);
   let answers;
   try {
     answers = await Promise.all(routes.map(([, route]) => ask(route)));
@@ -55,9 +61,10 @@ async function refresh() {
   }
   if (address !== location.pathname + location.search) return;
   const named = Object.fromEntries(routes.map(([name], index) => [name, answers[index]]));
-  showConnected(named.status.data?.light ?? "amber", tab);
-  const own = page.ticks?.(named) ? answers : answers.slice(0, -1);
-  if (address === drawn.address && own.every((answer, index) => answer === drawn.answers[index])) return;
+  showConnected(tab);
+  beatMs = page.calm ? CALM_BEAT_MS : BEAT_MS;
+  pollMs = named.log ? OUTPUT_POLL_MS : POLL_MS;
+  if (address === drawn.address && answers.every((answer, index) => answer === drawn.answers[index])) return;
   const fresh = h("main", page.draw(named, place));
   if (drawn.address?.split("?")[0] === location.pathname) morph(main, fresh);
   else {
@@ -85,27 +92,34 @@ async function update() {
 }
 
 function soon() {
-  if (!document.hidden) timer ??= setTimeout(update, BEAT_MS - (Date.now() % BEAT_MS));
+  if (!document.hidden) timer ??= setTimeout(update, beatMs - (Date.now() % beatMs));
+}
+
+/** An event may come before its record is written, so the last of a burst is looked at twice. */
+function hear() {
+  soon();
+  clearTimeout(settling);
+  settling = setTimeout(soon, SETTLE_MS);
 }
 
 function poll() {
-  setTimeout(poll, POLL_MS - ((Date.now() + BEAT_MS / 2) % POLL_MS) || POLL_MS);
+  setTimeout(poll, pollMs - ((Date.now() + BEAT_MS / 2) % pollMs));
   soon();
 }
 
-function showConnected(colour, tab) {
+function showConnected(tab) {
   heardAt = Date.now();
   signedOut = false;
   document.body.className = "";
   connection.replaceChildren();
-  morph(light, h("span", h("a", { href: "/" }, badge(LIGHTS[colour], { green: "good", amber: "warn", red: "bad" }[colour]))));
+  morph(lamp, h("span", light && h("a", { href: "/" }, badge(LIGHTS[light], tone(light)))));
   for (const each of document.querySelectorAll("nav a")) each.ariaCurrent = each.pathname === tab ? "page" : null;
 }
 
 function showLost() {
   document.body.className = "lost";
   const age = heardAt ? `This is how things stood at ${when(heardAt)}. ` : "";
-  morph(light, h("span", badge("offline", "bad")));
+  morph(lamp, h("span", badge("offline", "bad")));
   morph(connection, h("div", h("p", h("strong", "Connection lost. "), age, "Trying again; check with ", command("atenea status"))));
 }
 
@@ -115,7 +129,7 @@ function showSignIn() {
   drawn = { address: null, answers: [] };
   document.body.className = "";
   connection.replaceChildren();
-  light.replaceChildren();
+  lamp.replaceChildren();
   const remote = location.protocol === "https:" && !location.hostname.endsWith(".ts.net");
   main.replaceChildren(
     h(
@@ -165,6 +179,6 @@ document.addEventListener("submit", async (event) => {
 
 addEventListener("popstate", update);
 document.addEventListener("visibilitychange", soon);
-follow(soon);
+follow(hear);
 poll();
 update();

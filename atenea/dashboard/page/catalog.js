@@ -5,6 +5,7 @@ import { number } from "./format.js";
 import { badge, dim, empty, filter, heading, nodeLink, section, shown, table } from "./parts.js";
 
 export const catalog = {
+  calm: true,
   asks: () => ({ found: "catalog" }),
   draw({ found }, { query }) {
     const matches = (name) => name.toLowerCase().includes((query.q ?? "").trim().toLowerCase());

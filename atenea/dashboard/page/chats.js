@@ -10,6 +10,7 @@ const chatLink = (id) => link(`/sessions/${encodeURIComponent(id)}`, id);
 const errors = (row) => (row.errors ? h("strong.alarm", number(row.errors)) : "0");
 
 export const chats = {
+  calm: true,
   asks: ({ query }) => ({
     sessions: address("sessions", { cursor: query.cursor }),
     tools: address("tools", { cursor: query.tools }),
@@ -25,6 +26,7 @@ export const chats = {
 };
 
 export const chat = {
+  calm: true,
   asks: ({ name }) => ({ session: `sessions/${name}` }),
   draw({ session: { data, error } }) {
     if (error) return [heading("Chats"), problem(error)];

@@ -12,8 +12,7 @@ const RUNS_SHOWN = 5;
 const EVENTS_SHOWN = 8;
 
 export const overview = {
-  asks: () => ({ runs: "workflows" }),
-  ticks: () => true,
+  asks: () => ({ status: "overview", runs: "workflows" }),
   draw: ({ status, runs }) =>
     shown(status, (data) => [
       heading("Overview", dim(`version ${data.version} · pid ${data.pid} · up ${brief(data.uptime_s)}`)),

@@ -11,6 +11,7 @@ const ASK = "atenea ask code.search --set query=TODO";
 const sum = (rows, key) => rows.reduce((total, row) => total + row[key], 0);
 
 export const providers = {
+  calm: true,
   asks: ({ query }) => ({ ranked: address("providers", { repository: query.repository }), history: "history", spending: "spending", runs: "runs" }),
   draw: ({ ranked, history, spending, runs }) => [
     heading("Providers", ranked.data && repositories(ranked.data)),
@@ -121,11 +122,13 @@ const commissionTable = (rows) =>
   );
 
 export const commissions = {
+  calm: true,
   asks: ({ query }) => ({ runs: address("runs", { cursor: query.cursor }) }),
   draw: ({ runs }) => [heading("Commissions"), shown(runs, commissionTable), pager(runs.next_cursor)],
 };
 
 export const commission = {
+  calm: true,
   asks: ({ name }) => ({ receipt: `runs/${name}` }),
   draw({ receipt: { data, error } }) {
     if (error) return [heading("Commissions"), problem(error)];

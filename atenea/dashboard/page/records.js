@@ -14,6 +14,7 @@ export const live = {
 };
 
 export const incidents = {
+  calm: true,
   asks: ({ query }) => ({ found: address("incidents", { cursor: query.cursor }), backups: "backups" }),
   draw: ({ found, backups }) => [
     heading("Incidents", found.data?.some((row) => row.unread) && command("atenea incidents clear")),

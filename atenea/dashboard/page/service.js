@@ -5,6 +5,9 @@ const REOPEN_MS = 1000;
 const ANSWERS_KEPT = 24;
 const answers = new Map();
 
+/** The light of `atenea status`, as of the latest answer. */
+export let light = null;
+
 export class SignedOut extends Error {}
 
 /** The same object as last time if nothing has changed. A refusal is `{error}`. */
@@ -15,6 +18,7 @@ export async function ask(route) {
     signal: AbortSignal.timeout(PATIENCE_MS),
   });
   if (response.status === 401) throw new SignedOut();
+  light = response.headers.get("Atenea-Light") ?? light;
   if (response.status === 304) return before.answer;
   const answer = await response.json();
   if (!response.ok) return answer;

@@ -41,7 +41,6 @@ export const run = {
     const step = query.step && encodeURIComponent(query.step);
     return { chart: `workflows/${name}/chart`, step: step && `workflows/${name}/steps/${step}`, log: step && `logs/workflows/${name}/${step}` };
   },
-  ticks: ({ chart }) => chart.data?.state === "running",
   draw({ chart, step, log }, { query }) {
     if (chart.error) return [heading("Workflows"), problem(chart.error)];
     const { data } = chart;
