@@ -55,11 +55,13 @@ class Desk:
         self._steps: dict[str, _Step] = {}  # By name, while a process of it may be alive
         self._tidied_s = 0.0
 
-    async def collect(self, link: str) -> list[tuple[str, str, bytes]]:
-        """Calling it again says that the last news has been passed on."""
-        if (ours := self._links.get(link)) is None:
-            self._links[link] = _Link()
-            return []
+    def greet(self, link: str) -> None:
+        self._links[link] = _Link()
+
+    async def collect(self, link: str) -> list[tuple[str, str, bytes]] | None:
+        """Calling it again says that the last news has been passed on. None if it is too late."""
+        if (ours := self._links.get(link)) is None or not ours.is_alive():
+            return None
         ours.seen_s = time.monotonic()
         ours.last_receipt.set()
         if not ours.news:
@@ -82,7 +84,7 @@ class Desk:
             return "later"
         ours.spent.add(key)
         step = ours.running[key] = self._steps[name] = _Step(key, worker, grace_s)
-        if await _wait(ours.post(key, "started", label.encode()), _LEASE_S):
+        if await _wait(ours.post(key, "started", label.encode()), _LEASE_S) and step.wanted:
             step.seen_s = time.monotonic()
             return "go"
         self._steps.pop(name, None)
@@ -113,7 +115,8 @@ class Desk:
         return await asyncio.gather(*answers)
 
     def stop(self, link: str, key: str) -> None:
-        ours = self._links[link]
+        if (ours := self._links.get(link)) is None:
+            return
         if key in ours.running:
             ours.running[key].wanted = False
         else:
@@ -148,5 +151,5 @@ async def _wait(event: asyncio.Event, timeout_s: float) -> bool:
 
 def install(scheduler: Any) -> None:
     desk = Desk(scheduler)
-    for name in ("collect", "serve", "stop"):
+    for name in ("greet", "collect", "serve", "stop"):
         scheduler.handlers.setdefault(PREFIX + name, getattr(desk, name))

@@ -72,7 +72,8 @@ class _Link:
         self._spent: list[Any] = []
 
     async def greet(self) -> None:
-        await self._tell([*await self._call("collect"), ("", cluster.READY, b"")])
+        await self._call("greet")
+        await self._tell([("", cluster.READY, b"")])
 
     async def obey(self, reader: asyncio.StreamReader) -> None:
         while message := await cluster.read_frame(reader, Submit | Stop):
@@ -83,9 +84,10 @@ class _Link:
                 await self._stop(message.key)
 
     async def collect(self) -> None:
-        while True:
-            if news := await self._call("collect"):
+        while (news := await self._call("collect")) is not None:
+            if news:
                 await self._tell(news)
+        raise OSError("this side was silent for too long")
 
     async def submit(self) -> None:
         """Many at once cost Dask far less than one by one, so linger while workers have work."""
@@ -113,7 +115,10 @@ class _Link:
             await asyncio.sleep(_WATCH_S)
             self._spent.clear()
             for key, future in list(self._futures.items()):
-                if future.status not in ("error", "cancelled") or key not in self._futures:
+                if (
+                    future.status not in ("error", "cancelled", "finished")
+                    or key not in self._futures
+                ):
                     continue
                 error = await future.exception() if future.status == "error" else None
                 if error is None or key in self._started or type(error).__name__ == "KilledWorker":

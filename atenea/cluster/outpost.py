@@ -12,6 +12,7 @@ import os
 import signal
 import socket
 import sys
+import time
 from functools import partial
 
 import msgspec
@@ -36,25 +37,27 @@ class Outpost(Actor[Node]):
         self._spawner = spawner
         self._environment = dict(os.environ)
         self._worker = socket.socket(fileno=0)
+        self._worker.send(b".")
         self.loop.add_reader(0, self._accept)
 
     def _accept(self) -> None:
-        data, fds, _, _ = socket.recv_fds(self._worker, 1, 3)
+        data, fds, _, _ = socket.recv_fds(self._worker, 64, 3)
         for fd in fds:
             os.set_inheritable(fd, False)
         if data:
-            self.task(self._serve(*fds))
+            self.task(self._serve(float(data), *fds))
         else:
             self.loop.remove_reader(0)
             self.finish()
 
-    async def _serve(self, control: int, out: int, err: int) -> None:
+    async def _serve(self, start_by_s: float, control: int, out: int, err: int) -> None:
         with contextlib.ExitStack() as held:
             held.callback(os.close, out)
             held.callback(os.close, err)
             reader, writer = await asyncio.open_unix_connection(sock=socket.socket(fileno=control))
             held.callback(writer.close)
-            if (order := await cluster.read_frame(reader, Order)) is None:
+            order = await cluster.read_frame(reader, Order)
+            if order is None or time.monotonic() > start_by_s:
                 return
             try:
                 child = self._spawn(order, out, err, held)

@@ -36,7 +36,7 @@ class _Station:
         self._calls: list[tuple[tuple[Any, ...], asyncio.Future[Any]]] = []
         self._sending: set[asyncio.Task[None]] = set()
 
-    def hand_over(self, fds: list[int]) -> None:
+    async def open(self) -> None:
         """The outpost sees its socket close if the worker dies."""
         if self._outpost is None or self._outpost.poll() is not None:
             self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -45,7 +45,15 @@ class _Station:
                 self._outpost = subprocess.Popen(
                     argv, stdin=theirs.fileno(), start_new_session=True
                 )
-        socket.send_fds(self._socket, [b"."], fds)
+            self._greeting = asyncio.create_task(asyncio.to_thread(self._socket.recv, 1))
+        if not await asyncio.shield(self._greeting):
+            raise RuntimeError(
+                f"worker {self._worker.name} cannot run steps; its log says why, such as a state "
+                "directory that cannot be written"
+            )
+
+    def hand_over(self, fds: list[int], start_by_s: float) -> None:
+        socket.send_fds(self._socket, [repr(start_by_s).encode()], fds)
 
     def call(self, *words: object) -> asyncio.Future[Any]:
         """None if the scheduler cannot be reached. Calls that are made together travel together."""
@@ -80,11 +88,13 @@ async def perform(packed: bytes) -> None:
     worker = distributed.get_worker()
     station = _station(worker)
     claim = ("claim", link, key, name, worker.address, str(worker.name), grace_s)
-    while (answer := await station.call(*claim)) == "later":
+    while True:
+        await station.open()
+        start_by_s = time.monotonic() + cluster.LEASE_S / 2  # An older "go" may have been revoked.
+        if (answer := await station.call(*claim)) != "later":
+            break
         await asyncio.sleep(_CLAIM_RETRY_S)
-    if answer is None:  # Its link then asks the desk whether the claim was made.
-        raise RuntimeError(f"worker {worker.name} cannot reach the scheduler")
-    if answer != "go":
+    if answer != "go":  # Its link sees the task finish, and asks the desk what became of it.
         return
     with contextlib.ExitStack() as ours:
         control, theirs = socket.socketpair()
@@ -98,7 +108,7 @@ async def perform(packed: bytes) -> None:
                 handed.callback(os.close, writer)
                 pipes[reader] = kind
                 fds.append(writer)
-            station.hand_over(fds)
+            station.hand_over(fds, start_by_s)
         with contextlib.suppress(OSError):
             await asyncio.get_running_loop().sock_sendall(control, len(order).to_bytes(4) + order)
         report = functools.partial(station.call, "report", link, key, name)

@@ -46,7 +46,7 @@ def ended(atenea, id):
 def test_steps_and_agents_run_on_workers_as_they_would_here(atenea, cluster):
     cluster.scheduler()
     cluster.worker("plain")
-    cluster.worker("strong", "--resources=GPU=1")
+    cluster.worker("strong", "--resources=GPU=1", "--nanny")
     atenea.start(cluster.settings(), TYPES)
     (cluster.root / "only-there.txt").write_text("one\ntwo\n")
     path = plan(
@@ -180,3 +180,29 @@ def test_a_stock_scheduler_serves_and_an_unfit_worker_is_named(atenea, cluster):
     assert "worker bare lacks Atenea" in bare["reason"]
     assert "worker old has Atenea 0.0.1" in old["reason"]
     assert fit["status"] == "ok"
+
+
+def test_a_worker_that_cannot_run_steps_fails_them_by_name(atenea, cluster):
+    cluster.scheduler()
+    cluster.worker("homeless", env={"XDG_STATE_HOME": "/dev/null/state"})
+    (only,) = atenea.json("workflow", "run", plan(atenea, far("a")), code=6)["steps"]
+    assert only["status"] == "failed"
+    assert "worker homeless cannot run steps" in only["reason"]
+
+
+def test_a_stall_past_the_lease_ends_what_ran_and_strands_nothing(atenea, cluster):
+    cluster.scheduler()
+    cluster.worker("only")
+    atenea.start()
+    running = atenea.spawn("workflow", "run", plan(atenea, held("a"), held("b")))
+    started(atenea, "a"), started(atenea, "b")
+    queued = atenea.spawn("workflow", "run", plan(atenea, far("queued")))
+    atenea.until(
+        lambda status: "worker" in ((atenea.node("queued", status) or {}).get("reason") or "")
+    )
+    link = atenea.node("cluster")["pid"]
+    os.kill(link, signal.SIGSTOP)
+    assert ended(atenea, "a")
+    os.kill(link, signal.SIGCONT)
+    assert (running.wait(60), queued.wait(60)) == (6, 0)
+    assert sorted(trace(atenea)) == ["a", "b", "queued"]

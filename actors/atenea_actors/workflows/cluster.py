@@ -67,6 +67,11 @@ class RemoteChild(Child):
             if self.outcome.code is not None:
                 self._exited(self.outcome.code)
 
+    def give_up(self) -> None:
+        """No more news will come. If it started, its worker ends it when the lease runs out."""
+        wait_s = cluster.LEASE_S + self._step.grace_s + 1 if self.worker else 0
+        self._loop.call_later(wait_s, self.hear, cluster.ENDED, b"")
+
     async def end(self, politely: object = None) -> None:
         if not self.over.is_set():
             self._channel.send(Stop(self._step.key))
@@ -89,7 +94,7 @@ class Channel:
         self.is_open = False
         self._writer.close()
         for child in list(self.children.values()):
-            child.hear(cluster.ENDED, b"")
+            child.give_up()
 
 
 class ClusterNode(ProcessNode):
