@@ -68,7 +68,7 @@ class Knowledge(Struct, frozen=True):
         setup = setup_of(self.settings, implementation) if tallies else ""
         enough = self.settings.file.selector.quality_minimum_samples
         tested = [t for t in tallies if t.setup == setup and t.attempts >= enough and t.complete]
-        if self.settings.catalog.capabilities[implementation.capability].subject_from:
+        if subject:
             tested = []  # One host's refusals say nothing of the next host.
         hopeless = not successes and attempts >= BREAK_IN_ATTEMPTS
         return Standing(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -15,6 +16,7 @@ def argv(module: str) -> tuple[str, ...]:
     return (sys.executable, "-I", "-m", f"atenea_helper.{module}")
 
 
+@functools.cache  # Only a success is remembered.
 def require(extra: str, what: str, *modules: str, kind: Kind = Kind.UNAVAILABLE) -> None:
     if not all(map(find_spec, modules)):
         command = f"{sys.executable} -m pip install 'atenea[{extra}]'"

@@ -119,10 +119,11 @@ class _Walk:
                 while self._queue and asked < order.max_pages and self._left_chars > 0:
                     room = min(_AT_ONCE, order.max_pages - asked, len(self._queue))
                     batch = [self._queue.popleft() for _ in range(room)]
-                    visits = (self._get(url) for url, _ in batch)
-                    results = await asyncio.gather(*visits, return_exceptions=True)
-                    for (_, depth), result in zip(batch, results, strict=True):
-                        asked += self._take(result, depth)
+                    visits = {asyncio.ensure_future(self._get(url)): depth for url, depth in batch}
+                    try:
+                        await asyncio.wait(visits)
+                    finally:  # When the time is up, what has come is kept.
+                        asked += sum(self._take(v, visits[v]) for v in visits if not v.cancel())
         except TimeoutError:
             if not self._pages:
                 raise Failure(Kind.TIMEOUT, "the first page did not come in time") from None
@@ -141,12 +142,10 @@ class _Walk:
             "notices": [f"{why} ({n:,})" for why, n in self._skipped.most_common(5)],
         }
 
-    def _take(self, response: Any, depth: int) -> bool:
+    def _take(self, visit: asyncio.Task[Any], depth: int) -> bool:
         """Whether it counts against max_pages."""
         try:
-            if isinstance(response, BaseException):
-                raise response
-            if response is not None:
+            if (response := visit.result()) is not None:
                 self._keep(response, depth)
             return response is not None
         except Exception as error:
@@ -155,7 +154,7 @@ class _Walk:
                 raise failure from None
             refused = failure.kind is Kind.PERMISSION_DENIED
             self._skipped["left out: " + failure.message.partition("\n")[0][:200]] += 1
-            self._lost |= not refused
+            self._lost |= failure.kind is Kind.UNAVAILABLE
             return not refused
 
     def _keep(self, response: Any, depth: int) -> None:
@@ -163,6 +162,8 @@ class _Walk:
         css = pages.css_for(selector, order.format)
         entries = list(Convertor._extract_content(response, order.format, css))
         page = pages.read(entries, selector, order.format)
+        if page.binary:
+            raise invalid("the address holds a file that is not text")
         if page.challenge and not order.stealth:
             raise unavailable("the site answered with an anti-bot challenge")
         if page.challenge:

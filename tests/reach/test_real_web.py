@@ -93,6 +93,9 @@ def test_a_request_reads_a_page_in_each_format(web):
     assert fetch(web.secure.url)["content"] == "Prices\ntea\njam"
     assert fetch(web.site.url + "/absent")["status"] == 404
     assert "invalid_input" in web.chat.refused("web.fetch", url=web.site.url, selector="p[")
+    web.site.pages |= {"/huge": "x" * (40 << 20), "/paper": "%PDF-1.7"}
+    assert "over 32 MiB" in web.chat.refused("web.fetch", url=web.site.url + "/huge", **REQUEST)
+    assert "not text" in web.chat.refused("web.fetch", url=web.site.url + "/paper", **REQUEST)
 
 
 def test_extract_gives_a_row_for_each_match(web):

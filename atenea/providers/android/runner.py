@@ -51,6 +51,7 @@ class _Android:
         self._host = host
         self._programs = Programs(host)
         self._frames = Frames[_Frame]()
+        self._present: set[str] = set()
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def close(self) -> None:
@@ -79,9 +80,12 @@ class _Android:
         if verb in ("tap", "swipe", "type", "key"):
             await self._act(verb, question, serial)
             return {"did": verb}
-        views.region_of(question.payload)
-        device = await self._device(question, serial)
         backend = {"helper_mode": mode, "selected_backend": "adb"}
+        observed = _declared(question, backend, observation_backend="adb", untrusted=True)
+        if verb == "screenshot":
+            return await self._screenshot(question, serial) | observed
+        views.region_of(question.payload)
+        await self._device(question, serial)
         if verb == "mirror":
             pid, running = await self._programs.mirror(question, serial)
             return {"did": verb, "pid": pid, "already_running": running}
@@ -90,18 +94,32 @@ class _Android:
             return _declared(
                 question, backend, reason=reason, task_result="not_run", verified=False
             )
-        seen = await (self._inspect if verb == "inspect" else self._screenshot)(question, device)
-        return seen | _declared(question, backend, observation_backend="adb", untrusted=True)
+        return await self._inspect(question) | observed
 
     async def _device(self, question: Question, serial: str) -> Device:
         """One device's absence says nothing about adb, so it is never `unavailable`."""
+        self._present.discard(serial)
         if not (device := (await self._programs.devices(question)).get(serial)):
             raise not_found(f"{serial} is not attached; see android.devices")
         if device.state != "device":
             raise not_found(f'{serial} is attached, but its state is "{device.state}"')
+        self._present.add(serial)
         return device
 
-    async def _inspect(self, question: Question, _: Device) -> dict[str, Any]:
+    async def _look(self, question: Question, serial: str) -> tuple[Device, bytes]:
+        """Both at once, unless adb's server may have to be started first."""
+        if serial not in self._present:
+            return await self._device(question, serial), await self._capture(question)
+        device, png = await asyncio.gather(
+            self._device(question, serial), self._capture(question), return_exceptions=True
+        )
+        if isinstance(device, BaseException):
+            raise device
+        if isinstance(png, BaseException):
+            raise png
+        return device, png
+
+    async def _inspect(self, question: Question) -> dict[str, Any]:
         found = list((await self._hierarchy(question)).filtered(question.payload))
         rows = [view.row(question.payload["serial"]) for view in found[: views.NODES_MAX]]
         result = {"nodes": rows, "count": len(rows)}
@@ -109,18 +127,19 @@ class _Android:
             result["truncated"] = f"the first {len(rows):,} of {len(found):,} nodes; add a filter"
         return result
 
-    async def _screenshot(self, question: Question, device: Device) -> dict[str, Any]:
+    async def _screenshot(self, question: Question, serial: str) -> dict[str, Any]:
         payload = question.payload
         if (resolution := payload.get("resolution", "native")) not in ("native", "adaptive"):
             raise invalid("resolution: write native or adaptive")
-        source = png = await self._capture(question)
+        device, source = await self._look(question, serial)
+        png = source
         size, scene = _size(source), None
         if payload.get("semantic"):
             scene = await self._window(question), (await self._hierarchy(question)).rotation
         if resolution == "adaptive" and max(size) > _ADAPTIVE_MAX_PIXELS:
             png = await self._shrink(source)
         digest = hashlib.sha256(source).digest()
-        frame = _Frame(payload["serial"], device.connection, size, digest, scene)
+        frame = _Frame(serial, device.connection, size, digest, scene)
         return {
             "frame_id": self._frames.add(frame),
             **dict(zip(("width", "height"), size, strict=True)),

@@ -29,6 +29,7 @@ class Page(Struct):
     parts: list[str]  # One for each match
     title: str
     challenge: bool
+    binary: bool
 
     def content(self) -> str:
         return "\n\n".join(self.parts)
@@ -54,7 +55,8 @@ def read(entries: Sequence[str], selector: str | None, format: str) -> Page:
     if format == "html":
         found = _TITLE.search(whole, 0, _MARKUP_MAX_CHARS)
         title = html.unescape(found[1]) if found else ""
-    return Page(parts, " ".join(title[:1000].split()), _is_challenge(whole, format))
+    binary = "%PDF-" in whole[:30] or whole.count("\ufffd", 0, 1000) > 250
+    return Page(parts, " ".join(title[:1000].split()), _is_challenge(whole, format), binary)
 
 
 def _is_challenge(whole: str, format: str) -> bool:

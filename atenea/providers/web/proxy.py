@@ -11,6 +11,8 @@ import contextlib
 import hmac
 import os
 import re
+import socket
+import struct
 from asyncio import StreamReader, StreamWriter
 from collections.abc import AsyncIterator, Collection
 
@@ -18,6 +20,7 @@ from atenea.providers.web.gate import Endpoint, Gate, endpoint_of
 from atenea_wire.failure import Failure, Kind, denied, invalid, unavailable
 
 _CONNECTIONS_MAX = 256
+_CARRIED_MAX_BYTES = 32 << 20  # By one connection, in one direction
 _CONNECT_TIMEOUT_S = 10.0
 _CHUNK_BYTES = 1 << 18
 _END = b"\r\n\r\n"
@@ -26,24 +29,21 @@ _AFTER_AUTHORITY = re.compile(rb"http://[^/?#]*/?(.*)", re.IGNORECASE)
 
 
 class Proxy:
-    def __init__(self, gate: Gate, bytes_max: int, only: Collection[str] | None) -> None:
+    def __init__(self, gate: Gate, only: Collection[str] | None) -> None:
         self.url = ""
         self.reached: set[Endpoint] = set()
         self.turned_back: dict[Endpoint, Failure] = {}
         self.overflow: Failure | None = None
         self._gate, self._only = gate, only
-        self._bytes_max = self._bytes_left = bytes_max
         self._user = f"atenea:{os.urandom(16).hex()}"
         self._credential = base64.b64encode(self._user.encode())
         self._tasks: set[asyncio.Task[None]] = set()
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(
-        cls, gate: Gate, bytes_max: int, only: Collection[str] | None = None
-    ) -> AsyncIterator[Proxy]:
+    async def open(cls, gate: Gate, only: Collection[str] | None = None) -> AsyncIterator[Proxy]:
         """`only` narrows the gate to these hosts. Leaving cuts every connection."""
-        proxy = cls(gate, bytes_max, only)
+        proxy = cls(gate, only)
         try:
             server = await asyncio.start_server(proxy._accept, "127.0.0.1", 0)
         except OSError as error:
@@ -55,6 +55,10 @@ class Proxy:
             server.close()
             for task in proxy._tasks:
                 task.cancel()
+
+    async def probe(self, endpoint: Endpoint) -> None:
+        """Raises the `Failure` that a far side would run into."""
+        (await self._connect(endpoint))[1].close()
 
     def _accept(self, reader: StreamReader, writer: StreamWriter) -> None:
         if len(self._tasks) >= _CONNECTIONS_MAX:
@@ -119,12 +123,15 @@ class Proxy:
         raise unavailable(f"cannot connect to {host} on port {port}: {reason}")
 
     async def _copy(self, source: StreamReader, sink: StreamWriter) -> None:
+        carried = 0
         with contextlib.suppress(OSError, RuntimeError), contextlib.closing(sink):
             while data := await source.read(_CHUNK_BYTES):
-                self._bytes_left -= len(data)
-                if self._bytes_left < 0:
-                    limit = self._bytes_max >> 20
-                    self.overflow = invalid(f"it takes more than {limit:,} MiB to download")
+                if (carried := carried + len(data)) > _CARRIED_MAX_BYTES:
+                    self.overflow = invalid(f"a download is over {_CARRIED_MAX_BYTES >> 20} MiB")
+                    # With a reset, since an orderly end could pass for the end of the page.
+                    linger = socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+                    sink.get_extra_info("socket").setsockopt(*linger)
+                    sink.transport.abort()
                     return
                 sink.write(data)
                 await sink.drain()

@@ -31,7 +31,6 @@ _BROWSERS = ("chromium", "google-chrome", "google-chrome-stable")
 _BROWSER_VARIABLE = "SCRAPLING_EXECUTABLE_PATH"
 _CHALLENGE_HOST = "challenges.cloudflare.com"
 _FIELDS_MAX, _FIELDS_AT_ONCE, _SELECTOR_MAX_CHARS, _PAGES_MAX = 32, 4, 1000, 500
-_PAGE_MAX_BYTES = 64 << 20
 _CRAWL_SHARE = 0.85  # Of the timeout. A crawl then stops, and hands over what it has.
 _AT_THE_PROXY = re.compile("tunnel|proxy", re.IGNORECASE)
 _NO_REASON = re.compile(r"Error executing tool \w+:?\s*")
@@ -69,15 +68,13 @@ class _Scrapling:
         if capability == "web.crawl":
             far_side = self._far_side(question, "spider", helpers.argv("spider"))
             stealth = question.implementation.id.endswith("stealth")
-            room = _PAGE_MAX_BYTES + (payload.get("max_pages", 25) << 22)
-            async with Proxy.open(gate, room, (host, _CHALLENGE_HOST)[: 1 + stealth]) as proxy:
+            async with Proxy.open(gate, (host, _CHALLENGE_HOST)[: 1 + stealth]) as proxy:
                 until_s = began_s + table.scrapling.timeout * _CRAWL_SHARE
                 terms = {"start_url": url, "stealth": stealth, "until_s": until_s}
                 answer = await _crawl(far_side, proxy, payload | terms | {"browser": self._browser})
         else:
             far_side = self._far_side(question, "process", _SERVER)
-            room = _PAGE_MAX_BYTES * len(payload.get("fields", [None]))
-            async with Proxy.open(gate, room) as proxy:
+            async with Proxy.open(gate) as proxy:
                 visit = _Visit(far_side, proxy, question, url)
                 answer = await (visit.extract() if capability == "web.extract" else visit.fetch())
         refusals = (f for f in proxy.turned_back.values() if f.kind is Kind.PERMISSION_DENIED)
@@ -157,17 +154,19 @@ class _Visit:
 
     def _answer(self, result: dict[str, Any], cut: bool) -> Answer:
         why = f"it was cut at {pages.CONTENT_MAX_CHARS:,} characters; select a smaller part"
-        return Answer(result=result, notices=list(self._notices), cut=why if cut else None)
+        overflow = self._proxy.overflow
+        lost = f"a part is missing: {overflow.message}" if overflow else None
+        return Answer(result=result, notices=list(self._notices), cut=why if cut else lost)
 
     async def _get(self, selector: str | None) -> tuple[_Reply, pages.Page]:
         tool, arguments = await self._tool()
         arguments |= {"url": self._url, "extraction_type": self._format, "main_content_only": False}
         arguments["css_selector"] = pages.css_for(selector, self._format)
+        if self._level != "request":  # A browser takes seconds to learn that the site is down.
+            await self._proxy.probe(endpoint_of(self._url))
         result = await self._far_side.call(tool, arguments)
-        if self._proxy.overflow:
-            raise self._proxy.overflow
         if result.get("isError"):
-            raise self._explain(replies.text_of(result), selector)
+            raise self._proxy.overflow or self._explain(replies.text_of(result), selector)
         reply = replies.shaped(result, _Reply, "scrapling")
         try:
             landed = endpoint_of(reply.url)
@@ -180,6 +179,8 @@ class _Visit:
             await gate.admit(landed.host)
             raise unavailable("scrapling did not use the gate's proxy, so its answer is withheld")
         page = pages.read(reply.content, selector, self._format)
+        if page.binary:
+            raise invalid("the address holds a file that is not text")
         if page.challenge:
             problem = f"{landed.host} answered with an anti-bot challenge"
             if self._level != "stealth":
@@ -240,9 +241,7 @@ async def _crawl(far_side: FarSide, proxy: Proxy, arguments: dict[str, Any]) -> 
         raise failure or helpers.failure_of(reply, _far_failure)
     crawled = replies.shaped(reply, _Crawled, "the crawl helper")
     answer = Answer(result={"pages": crawled.pages}, notices=crawled.notices)
-    if proxy.overflow:
-        answer.cut = f"the crawl is not whole: {proxy.overflow.message}"
-    elif crawled.whole:
+    if crawled.whole:
         answer.discoveries.append(crawled.ended)
     else:
         answer.cut = crawled.ended
