@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
 import socket
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from atenea import paths
-from atenea.store.files import write_atomically
+from atenea.store import tokens
 from atenea_actors.context import Context
 from atenea_actors.traits import Described
 from atenea_supervision.actor import Actor
@@ -75,7 +74,7 @@ class Listener(Actor[ListenerNode]):
     def _open(self) -> str | None:
         node = self.node
         try:
-            self._token = _token()
+            self._token = tokens.keep(_TOKEN)
         except OSError as error:
             return f"cannot keep its token in {paths.state(_TOKEN)}: {error.strerror}"
         try:
@@ -85,18 +84,3 @@ class Listener(Actor[ListenerNode]):
         except OSError as error:
             return f"cannot listen on port {node.port}: {os.strerror(error.errno or 0).lower()}"
         return None
-
-
-def _token() -> str:
-    """It lasts until its file is removed, so clients need no new one after a restart."""
-    path = os.path.join(paths.private_dir(), _TOKEN)
-    with (
-        contextlib.suppress(FileNotFoundError),
-        open(path, encoding="utf-8-sig", errors="replace") as file,
-    ):
-        if token := file.read().strip():
-            os.chmod(path, 0o600)
-            return token
-    token = os.urandom(32).hex()
-    write_atomically(path, f"{token}\n".encode())
-    return token
