@@ -10,6 +10,7 @@ from atenea.settings import load
 from harness import PROGRAMS, block, eventually
 
 EXTENDS = 'extends = "builtin"\n'
+TEXT_ONLY = '[orchestrator.local]\nimplementations = ["ripgrep"]\n'
 HIT = {"path": "src/a.py", "line": 1, "column": 1}
 
 

@@ -28,7 +28,7 @@ _SECRET = re.compile(
 
 
 class Withdrawn(Failure):
-    """Its runner was stopped under the call, which says nothing about the provider."""
+    """Its runner was stopped, or its index is unfit: nothing to hold against the provider."""
 
 
 class Runners(Protocol):

@@ -14,6 +14,8 @@ from harness import block
 
 ORIGINAL = str(Path(__file__).with_name("original.toml"))
 SEARCH = {"id": "x", "provider": "x", "capability": "code.search"}
+PARSING = ("treesitter.overview", "treesitter.search", "treesitter.context")
+LOCAL = dict.fromkeys(("ripgrep", *PARSING), "local")
 THING = {"id": "a.b", "version": "1.0.0", "summary": "s"}
 RULE = block("selector.rule", capability="code.search", prefer="ripgrep")
 
@@ -33,7 +35,7 @@ def test_the_runners_default_lists_name_exactly_the_shipped_implementations():
     del tables["serena"]
     listed = {name for table in tables.values() for name in getattr(table, "implementations", ())}
     assert listed == set(shipped.catalog.implementations)
-    assert (len(shipped.catalog.capabilities), shipped.served_by) == (42, {"ripgrep": "local"})
+    assert (len(shipped.catalog.capabilities), shipped.served_by) == (42, LOCAL)
 
 
 def test_the_first_screen_of_the_built_in_file_is_what_a_new_user_edits():
@@ -52,7 +54,7 @@ def test_a_catalog_is_replaced_unless_the_file_extends_the_built_in_one():
 
 
 def test_an_omitted_list_is_not_an_empty_one():
-    assert settings(EXTENDS, "[orchestrator.local]").served_by == {"ripgrep": "local"}
+    assert settings(EXTENDS, "[orchestrator.local]").served_by == LOCAL
     assert settings(EXTENDS, "[orchestrator.local]\nimplementations = []").served_by == {}
     assert settings(EXTENDS, "[orchestrator]\nrunners = []").runners == []
 
@@ -73,6 +75,7 @@ def test_drift_names_missing_implementations_and_not_dropped_capabilities(tmp_pa
     assert overview.declared(load.load(ORIGINAL)).missing == [
         "claude.search",
         "codex.search",
+        "treesitter.overview",
         "kivgraph.overview",
         "tokensave.overview",
     ]
@@ -93,7 +96,6 @@ def test_drift_names_missing_implementations_and_not_dropped_capabilities(tmp_pa
         ("[orchestrator.omp]\nmatch_limit = 0", "match_limit"),
         ('[orchestrator.local]\nskip_dirs = ["a/b"]', "not the name of a directory"),
         ("[orchestrator.tokensave.process]\ncomand = 1", "orchestrator.tokensave.process.comand"),
-        ("[dashboard]\nenabled = true", "the dashboard is not built yet"),
         ('[metrics]\nflush = "0s"', "must be above zero"),
         ("[result_cache]\nmax_entries = 0", "max_entries"),
         ("[backup]\nkeep = 0", "enabled = false"),

@@ -5,7 +5,7 @@ import os
 import pty
 import signal
 
-from capability_harness import EXTENDS, HIT, calls, provider, repository, script
+from capability_harness import EXTENDS, HIT, TEXT_ONLY, calls, provider, repository, script
 from harness import PATIENCE_S, block, eventually, gone
 from mcp_harness import Client, error_code, said
 
@@ -64,7 +64,8 @@ def test_the_service_answers_refuses_and_shows_what_it_did(atenea):
         assert message in atenea(*words, code=code, cwd=root, input="").stderr
     lines = [" ".join(line.split()) for line in atenea("status").stdout.splitlines()]
     assert lines[0].startswith("atenea green")
-    for line in ("serves code.search", "clients read, process", f"health ripgrep alive in {root}"):
+    serves = "serves code.context, code.search, symbol.overview, symbol.search"
+    for line in (serves, "clients read, process", f"health ripgrep alive in {root}"):
         assert line in lines
     assert "scope confined" in atenea("catalog").stdout
     assert atenea.json("command", "config", cwd=root)["data"]["overlay"].startswith(str(root))
@@ -160,7 +161,7 @@ def test_a_provider_without_code_is_checked_replaced_cached_and_asked_for_its_in
     root = repository(atenea.home / "api")
     tools = {"t": "code.search", "c": "code.context", "s": "graph.status"}
     graph = provider("g", tools, constraints={"requires_index": True})
-    atenea.start(EXTENDS, block("repository", id="api", path=root), graph)
+    atenea.start(EXTENDS, block("repository", id="api", path=root), graph, TEXT_ONLY)
     counts = dict.fromkeys(("snapshot_id", "symbols", "edges", "files", "repositories"), 1)
     snapshot = {"status": "ready", "snapshot_built_at": "", "unresolved": 0, **counts}
     answers = {"s": {"result": {"snapshot": [snapshot]}}, "c": {"result": {"symbols": []}}}
@@ -189,7 +190,7 @@ def test_a_chat_searches_its_own_repository_and_no_other(atenea):
     limit = "[orchestrator.local]\nmatch_limit = 2\n"
     atenea.start(EXTENDS, limit)
     first, second = (Client(atenea, cwd=root) for root in roots)
-    assert set(first.tools("code.")) == {"code.search"}
+    assert set(first.tools("code.")) == {"code.search", "code.context"}
     for chat, name in ((first, "a.py"), (second, "b.py")):
         result = chat.call("code.search", query="needle", scope=["."])["result"]
         assert {row["path"] for row in result["structuredContent"]["matches"]} == {name}
@@ -214,7 +215,7 @@ def test_a_chat_searches_its_own_repository_and_no_other(atenea):
     assert {row["root"] for row in report("metrics")["data"]["rows"]} == {str(roots[0])}
     atenea.settings(EXTENDS, '[orchestrator]\nclient_denied_capabilities = ["code.search"]')
     atenea("reload")
-    eventually(lambda: not first.tools("code."))
+    eventually(lambda: not first.tools("code.search"))
     assert "client_denied_capabilities" in said(first.call("code.search", query="needle"))
 
 

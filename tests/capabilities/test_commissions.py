@@ -17,7 +17,7 @@ from atenea.providers import registry
 from atenea.providers.contract import Answer
 from atenea.store import commissions
 from atenea_wire.failure import Failure, Kind, invalid, unavailable
-from capability_harness import EXTENDS, HIT, measurement, provider, repository, settings
+from capability_harness import EXTENDS, HIT, TEXT_ONLY, measurement, provider, repository, settings
 from harness import block
 
 SYMBOLS = {"symbols": [{"name": "n", "kind": "k", "path": "src/a.py", "line": 1}]}
@@ -277,7 +277,9 @@ def test_a_receipt_holds_the_plan_and_the_funnel_but_no_result_and_no_secret(ben
 
 
 def test_the_cache_coalesces_and_misses_when_anything_in_its_key_changes(bench):
-    bench.declare("[result_cache]\nmax_entries = 2", provider("p", {"t": "code.context"}))
+    bench.declare(
+        TEXT_ONLY, "[result_cache]\nmax_entries = 2", provider("p", {"t": "code.context"})
+    )
     bench.answer = lambda question: Answer(result=SYMBOLS)
 
     async def at_once():
@@ -311,7 +313,7 @@ def test_the_cache_coalesces_and_misses_when_anything_in_its_key_changes(bench):
     ],
 )
 def test_what_is_stale_large_partial_sifted_or_failed_is_not_served_again(bench, limits, result):
-    bench.declare(f"[result_cache]\n{limits}", provider("p", {"t": "code.context"}))
+    bench.declare(TEXT_ONLY, f"[result_cache]\n{limits}", provider("p", {"t": "code.context"}))
     bench.answer = lambda question: Answer(result=result)
     for _ in range(2):
         bench.ask("code.context", task="t")

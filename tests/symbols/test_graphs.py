@@ -4,12 +4,13 @@ import shlex
 import shutil
 import subprocess
 
+import psutil
 import pytest
 
 from atenea_wire.failure import Failure
 from capability_harness import EXTENDS, settings
-from harness import block, free_port, gone
-from symbol_harness import GRAPHS, OPEN, SHOP, Chat, far_side, rows, shared, shop, table
+from harness import block, free_port, gone, process
+from symbol_harness import GRAPHS, OPEN, SHOP, Chat, far_side, rows, set_graph, shared, shop, table
 
 KIV, TOK = {"_atenea_prefer": "kivgraph"}, {"_atenea_prefer": "tokensave"}
 CONTEXT = """## Code Context
@@ -290,3 +291,22 @@ def test_a_table_is_checked_only_when_its_runner_is_attached(runner, tables, wor
     assert not settings(EXTENDS, tables).processes
     with pytest.raises(Failure, match=words):
         settings(EXTENDS, table("orchestrator", runners=[runner]), tables)
+
+
+def test_a_far_side_takes_the_keys_of_a_process_and_follows_the_settings(atenea):
+    def declare(runners, **keys):
+        far = far_side("kivgraph.process", "serve", lifecycle="persistent", needs=["db"], **keys)
+        orchestrator = table("orchestrator", runners=runners)
+        atenea.settings(EXTENDS, orchestrator, far, process("db", lifecycle="on_demand"))
+
+    set_graph(atenea, atenea.home)
+    declare(["kivgraph"])
+    atenea.start()
+    first = atenea.wait("processes/kivgraph")["pid"]
+    assert atenea.node("db")["state"] == "ready"
+    (atenea.dir / "far.env").write_text("A=1\n")
+    declare(["kivgraph"], env_file="far.env")
+    second = atenea.wait("processes/kivgraph", other_than=first)["pid"]
+    assert gone(first) and psutil.Process(second).environ()["A"] == "1"
+    declare([])
+    assert gone(second)

@@ -168,3 +168,13 @@ def test_only_what_changed_is_parsed_again_even_by_a_new_parser(chat):
     path.write_text("def last_take(): pass\n")
     assert names(chat, "_take") == ["last_take"]
     eventually(lambda: b"parsed 1 file " in log.read_bytes()[seen:])
+
+
+def test_a_new_ignore_rule_applies_to_a_directory_that_has_not_changed(chat):
+    assert names(chat, "fine") == ["fine"]
+    with (chat.root / ".gitignore").open("a") as rules:
+        rules.write("broken.py\n")
+    try:
+        assert names(chat, "fine") == []
+    finally:
+        (chat.root / ".gitignore").write_text(FILES[".gitignore"])

@@ -44,12 +44,15 @@ class Tree:
         start = len(self._root.rstrip(b"/")) + 1
         return sorted(path[start:] for path in found)
 
+    def entries(self, directory: bytes) -> dict[bytes, os.DirEntry[bytes]]:
+        return {entry.name: entry for entry in os.scandir(directory)}
+
     def _under(self, top: bytes) -> Iterator[bytes]:
         pending = [(top, Rules.above(top, self._root))]
         while pending:
             directory, rules = pending.pop()
             try:
-                entries = {entry.name: entry for entry in os.scandir(directory)}
+                entries = self.entries(directory)
             except OSError:
                 self.unreadable = True
                 continue

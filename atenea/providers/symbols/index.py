@@ -7,6 +7,7 @@ import hashlib
 import os
 import time
 from collections.abc import Sequence
+from functools import cached_property
 
 import msgspec
 from msgspec import Struct
@@ -19,7 +20,7 @@ from atenea.store.files import write_atomically
 
 FILE_MAX_BYTES = 2 << 20
 _SUFFIXES = tuple(map(os.fsencode, GRAMMARS))
-_TICK_NS = 20_000_000  # A file this fresh could change again and keep its time.
+_TICK_NS = 20_000_000
 _UNUSED_S = 30 * 86400
 _SAVE_EVERY_S = 2.0  # Of parsing: so much is lost at most, if the parser is ended.
 
@@ -31,15 +32,49 @@ class File(Struct, array_like=True, dict=True):
     flaw: str = ""  # Why it was not parsed
     has_errors: bool = False
 
-    @property
+    @cached_property
     def symbols(self) -> list[Symbol]:
-        if "_symbols" not in vars(self):
-            vars(self)["_symbols"] = _SYMBOLS.decode(self.packed)
-        symbols: list[Symbol] = vars(self)["_symbols"]
-        return symbols
+        return _SYMBOLS.decode(self.packed)
+
+    @cached_property
+    def lowered(self) -> list[str]:
+        """Each symbol's own name."""
+        return [symbol.name.lower() for symbol in self.symbols]
 
 
 _SYMBOLS = msgspec.msgpack.Decoder(list[Symbol])
+
+
+Listing = tuple[int, dict[bytes, "os.DirEntry[bytes]"]]  # As of a change time
+
+
+class _SourceTree(Tree):
+    """It lists a directory again only when that has changed. Ignore files are read each time."""
+
+    def __init__(self, skip_dirs: Sequence[str], known: dict[bytes, Listing]) -> None:
+        super().__init__(skip_dirs, _SUFFIXES)
+        self._known = known
+        self.seen: dict[bytes, Listing] = {}
+
+    def entries(self, directory: bytes) -> dict[bytes, os.DirEntry[bytes]]:
+        changed_ns = os.stat(directory).st_ctime_ns
+        listing = self._known.get(directory)
+        if listing is None or listing[0] != changed_ns:
+            stamp = 0 if _is_young(changed_ns) else changed_ns
+            every = super().entries(directory).items()
+            listing = stamp, {name: entry for name, entry in every if _matters(entry)}
+        self.seen[directory] = listing
+        return listing[1]
+
+
+def _matters(entry: os.DirEntry[bytes]) -> bool:
+    name = entry.name
+    return name.startswith(b".") or name.endswith(_SUFFIXES) or entry.is_dir(follow_symlinks=False)
+
+
+def _is_young(changed_ns: int) -> bool:
+    """Whether it could change again and keep its time. Some file systems count whole seconds."""
+    return abs(time.time_ns() - changed_ns) < (_TICK_NS if changed_ns % 10**9 else 2 * 10**9)
 
 
 class Index:
@@ -47,6 +82,7 @@ class Index:
         self._root = root
         self._files: dict[str, File] = {}
         self._shown: dict[tuple[str, ...], dict[bytes, str | None]] = {}
+        self._listings: dict[bytes, Listing] = {}
         self._unsaved_s = 0.0
         self._pruned = False
         self.parsed = 0  # Files, since this process started
@@ -63,7 +99,7 @@ class Index:
         """The source files under `targets` that a search would cover, as they are now."""
         os.chdir(self._root)
         try:
-            tree, found = Tree(skip_dirs, _SUFFIXES), {}
+            tree, found = _SourceTree(skip_dirs, self._listings), {}
             shown = self._shown.setdefault(sensitive, {})
             for name in tree.files(targets):
                 if name not in shown:
@@ -73,6 +109,7 @@ class Index:
         finally:
             os.chdir("/")
         self.unreadable = tree.unreadable
+        self._listings = tree.seen if "" in targets else self._listings | tree.seen
         if "" in targets and len(found) < len(self._files):
             self._files, self._pruned = dict(found), True
         return found
@@ -87,7 +124,7 @@ class Index:
         if (known := self._files.get(path)) and known.stamp == stamp:
             return known
         began_s, self.parsed = time.monotonic(), self.parsed + 1
-        if abs(time.time_ns() - status.st_ctime_ns) < _TICK_NS:
+        if _is_young(status.st_ctime_ns):
             stamp = 0, 0, 0
         self._files[path] = file = _parse(location, status.st_size, stamp)
         self._unsaved_s += time.monotonic() - began_s

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import heapq
 import math
 import re
@@ -20,9 +21,11 @@ _FILLER = re.compile(
     "that|the|this|to|we|what|when|where|which|why|with|within|without"
 )
 _TERMS_MAX = 32
+_WEAKEST = 0.25  # Of the best score
 _MINOR = ("variable", "field", "variant", "constant")
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def is_test(path: str) -> bool:
     return _TEST.search(path) is not None
 
@@ -32,6 +35,7 @@ def by_name(files: Mapping[str, File], query: str, mode: str, kind: str, most: i
     query = query.replace("::", ".")
     needle = query.lower()
     qualified = "." in query or mode == "qualified_exact"
+    part = "" if qualified else needle  # What its own name must hold
     rounds: list[tuple[str, Callable[[str], bool]]]
     if mode in ("exact", "qualified_exact"):
         rounds = [(f".{needle}\n", lambda name: name == query)]
@@ -45,7 +49,8 @@ def by_name(files: Mapping[str, File], query: str, mode: str, kind: str, most: i
         for path, file in files.items():
             if sign in file.names:
                 test = is_test(path)
-                for at, symbol in enumerate(file.symbols):
+                for at in [at for at, own in enumerate(file.lowered) if part in own]:
+                    symbol = file.symbols[at]
                     name = symbol.qualified if qualified else symbol.name
                     if fits(name) and (symbol.kind == kind if kind else symbol.kind != "impl"):
                         rows.append((len(name), name != query, test, path, at, symbol))
@@ -71,8 +76,10 @@ def by_task(files: Mapping[str, File], terms: Sequence[str]) -> list[Found]:
         total = sum(rarity[term] * weight for term, weight in weights.items())
         return total * (0.5 if is_test(path) else 1) * (0.6 if symbol.kind in _MINOR else 1)
 
-    hits.sort(key=lambda hit: (-score(*hit), len(hit[1].name)))
-    return [(path, symbol) for path, symbol, _ in hits]
+    scored = [(score(*hit), hit[0], hit[1]) for hit in hits]
+    least = _WEAKEST * max((each[0] for each in scored), default=0)
+    kept = (each for each in scored if each[0] >= least)
+    return [each[1:] for each in sorted(kept, key=lambda each: (-each[0], len(each[2].name)))]
 
 
 def _hits(
@@ -95,6 +102,7 @@ def _hits(
                 yield path, symbol, around | owner | weights
 
 
+@functools.lru_cache(maxsize=1 << 12)
 def _stems(text: str) -> set[str]:
     return {_stem(word.lower()) for word in _WORD.findall(text)}
 
