@@ -86,6 +86,7 @@ async def ask(turn: Turn) -> dict[str, Any]:
     program = Program(turn, "claude", _Event, ("assistant", "result"))
     tally = _Tally(turn.meter.begin())
     async with program.running(_arguments(turn), _ENV):
+        program.dismiss()  # However the turn ends
         program.send({"type": "user", "message": {"role": "user", "content": turn.prompt}})
         try:
             while (event := await program.next()).type != "result":
@@ -94,7 +95,6 @@ async def ask(turn: Turn) -> dict[str, Any]:
             await regardless(_ask_for_the_bill(program, tally))
             raise
         tally.note(event)
-        program.dismiss()
     return _answer(turn, event)
 
 
@@ -136,10 +136,15 @@ class _Tally:
         elif isinstance(message, _Message) and message.usage and message.model != "<synthetic>":
             self.model = message.model or self.model
             self._latest = self._messages.setdefault(message.id, message.usage)
-            self._raise_to([*self._messages.values()])
+            self._revise(message.usage)
         elif event.event and event.event.usage:
-            self._latest.output_tokens = event.event.usage.output_tokens
-            self._raise_to([*self._messages.values()])
+            self._revise(event.event.usage)
+
+    def _revise(self, told: _Tokens) -> None:
+        """A gateway may count a request's input only as its message ends."""
+        for name in told.__struct_fields__:
+            setattr(self._latest, name, max(getattr(t, name) or 0 for t in (self._latest, told)))
+        self._raise_to([*self._messages.values()])
 
     def _raise_to(self, each: list[_Tokens]) -> None:
         usage = self._usage

@@ -102,6 +102,7 @@ async def ask(turn: Turn) -> dict[str, Any]:
     program = Program(turn, "codex", _Event, ("turn.completed", "turn.failed"))
     usage, text = turn.meter.begin(), ""
     async with program.running(_arguments(turn)):
+        program.dismiss()  # However the turn ends
         program.write(f"{turn.instructions}\n\n{turn.prompt}".encode())
         program.close_stdin()
         while (event := await program.next()).type != "turn.completed":
@@ -109,6 +110,8 @@ async def ask(turn: Turn) -> dict[str, Any]:
                 refuse_own_tools(event.item.type)
                 if turn.tools.turned_down > _TURNED_DOWN_MAX:  # No usage comes until the end.
                     raise denied("the model read on past its allowance; give it a larger budget")
+                if turn.tools.has_acted and turn.meter.handed_too_much:
+                    raise denied("the model wrote on past its share or max_tokens; raise them")
                 if event.type == "item.completed" and event.item.type == "agent_message":
                     text = event.item.text
                 if event.item.type != "error":
@@ -118,7 +121,6 @@ async def ask(turn: Turn) -> dict[str, Any]:
             elif event.type == "error" and event.message.startswith("Reconnecting"):
                 turn.seen.retrying(refusal("codex", event.message))
         (event.usage or Tokens()).add_to(usage)
-        program.dismiss()
     return only_object(text, "codex")
 
 

@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import codecs
+import contextlib
+import glob
 import os
 import stat
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from atenea.catalog.fields import Field
-from atenea.confinement import Confinement, is_sensitive
+from atenea.confinement import PATH_MAX_CHARACTERS, Confinement, inside, is_sensitive
 from atenea.models.toolbox import RESULT_MAX_CHARACTERS, Tool
 from atenea.providers.contract import Ran
 from atenea.providers.search.query import SNIFF_BYTES, is_utf16
+from atenea.settings.load import Settings
 from atenea_supervision.child import regardless
 from atenea_supervision.spawner import Command
 from atenea_wire.failure import denied, invalid, unavailable
@@ -29,9 +33,38 @@ _NEVER_WRITTEN = (".atenea", ".claude", ".codex", ".opencode", "opencode.json*",
 _PATH = Field("file_path", "string", True, "Relative to the repository's root")
 
 
-def bounds_of(root: str, sensitive: Iterable[str]) -> Confinement:
-    """.git holds credentials in its remotes, and programs in its hooks."""
-    return Confinement(root, (*sensitive, ".git"))
+def hiding_more(settings: Settings, root: str) -> Settings:
+    """These settings, with all that a model may not reach in this repository as sensitive.
+
+    Git's directory holds credentials in its remotes, and programs in its hooks. The settings file
+    holds secrets, and what agents are granted.
+    """
+    own = [settings.path] if settings.path else []
+    hidden = (*settings.sensitive, ".git", *_patterns(root, (*_git_directories(root), *own)))
+    security = replace(settings.file.security, sensitive=hidden)
+    return replace(settings, file=replace(settings.file, security=security))
+
+
+def _git_directories(root: str) -> Iterator[str]:
+    """.git may be a link, or a file that names the directory."""
+    yield (path := os.path.join(root, ".git"))
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            named = file.read(PATH_MAX_CHARACTERS).partition(b"\0")[0]
+            yield os.fsdecode(named.removeprefix(b"gitdir:").strip())
+
+
+def _patterns(root: str, places: Iterable[str]) -> Iterator[str]:
+    """For each of these that leads below the root, the pattern of where it leads."""
+    root = os.path.realpath(root)
+    for place in places:
+        if relative := inside(root, os.path.realpath(os.path.join(root, place))):
+            yield f"/{glob.escape(relative)}"
+
+
+def lines_of(data: bytes) -> list[str]:
+    text = data.decode("utf-16" if is_utf16(data) else "utf-8-sig", "replace")
+    return text.removesuffix("\n").split("\n") if text else []
 
 
 def reading(
@@ -42,7 +75,7 @@ def reading(
     async def read(arguments: dict[str, Any]) -> str:
         return await asyncio.to_thread(_read, bounds, arguments)
 
-    async def glob(arguments: dict[str, Any]) -> str:
+    async def listed(arguments: dict[str, Any]) -> str:
         job = msgspec.json.encode([arguments["pattern"], bounds.sensitive])
         ran = await run(Command(_GLOB, bounds.root, environment), job)
         if ran.code != 0:
@@ -56,7 +89,7 @@ def reading(
     pattern = Field("pattern", "string", True, "From the root, such as src/**/*.py")
     return [
         Tool("Read", "Read a text file, with line numbers.", (_PATH, *window), read),
-        Tool("Glob", "List the files whose paths match a pattern.", (pattern,), glob),
+        Tool("Glob", "List the files whose paths match a pattern.", (pattern,), listed),
     ]
 
 
@@ -85,8 +118,7 @@ def _read(bounds: Confinement, arguments: dict[str, Any]) -> str:
     data = bounds.read(path)
     if not is_utf16(data) and b"\0" in data[:SNIFF_BYTES]:
         raise invalid(f"{path} is not text")
-    text = data.decode("utf-16" if is_utf16(data) else "utf-8-sig", "replace")
-    lines = text.removesuffix("\n").split("\n") if text else []
+    lines = lines_of(data)
     last = min(len(lines), first - 1 + max(1, arguments.get("limit", len(lines))))
     shown, room = [], RESULT_MAX_CHARACTERS - 2 * _LINE_MAX_CHARACTERS
     for number in range(first, last + 1):
@@ -118,13 +150,15 @@ def _save(bounds: Confinement, written: list[str], path: str, data: bytes) -> st
     """By renaming, so that a reader sees no half of it and a hard link leads nowhere else."""
     relative = bounds.resolve(path)
     spelled = os.path.relpath(os.path.join(bounds.root, path), bounds.root)
-    if any(is_sensitive(name, _NEVER_WRITTEN) for name in (relative, spelled)):
+    linked = _patterns(bounds.root, (name.rstrip("*") for name in _NEVER_WRITTEN))
+    never = (*_NEVER_WRITTEN, *linked)
+    if any(is_sensitive(name, never) for name in (relative, spelled)):
         raise denied(f"{path} configures a program that runs here, so a model may not write it")
     target = os.path.join(bounds.root, relative)
     draft = os.path.join(os.path.dirname(target), f".atenea-{os.urandom(6).hex()}.tmp")
     try:
         mode = os.stat(target).st_mode if os.path.exists(target) else None
-        if mode is not None and not stat.S_ISREG(mode):
+        if path.endswith("/") or (mode is not None and not stat.S_ISREG(mode)):
             raise invalid(f"{path} is not a regular file")
         os.makedirs(os.path.dirname(target), exist_ok=True)
         with open(draft, "xb") as file:

@@ -44,7 +44,7 @@ class Meter:
     def __init__(self, priced_by: str, share_usd: float, max_tokens: int | None = None) -> None:
         self.share_usd = share_usd
         self.max_tokens = max_tokens
-        self.handed_bytes = 0  # Of tool results, which some programs count only at the end
+        self.handed_bytes = 0  # Through the tools, which some programs count only at the end
         self._priced_by = priced_by
         self._usages: list[Usage] = []
 
@@ -75,6 +75,12 @@ class Meter:
     @property
     def may_read(self) -> bool:
         return max(self._counted, self.handed_bytes // _BYTES_PER_TOKEN) < self.allowance
+
+    @property
+    def handed_too_much(self) -> bool:
+        """Whether what went through the tools is, by itself, past a limit on unpriced work."""
+        most = min(self.share_usd * UNPRICED_TOKENS_PER_USD, self.max_tokens or 2**53)
+        return self.handed_bytes // _BYTES_PER_TOKEN > most
 
     def check(self) -> None:
         """Raises `permission_denied` once a limit is passed."""

@@ -81,6 +81,7 @@ class Program(Generic[E]):
             except (Unfit, OSError) as error:
                 raise unavailable(str(error)) from None
             self.child.on_exit = lambda _: self._stirred.set()
+            self._turn.tools.program_pid = self.child.pid
             node.child = self.child
             node.publish(node.state, node.reason)
             try:
@@ -93,7 +94,7 @@ class Program(Generic[E]):
                         node.child = None
 
     def dismiss(self) -> None:
-        """Its turn is over and on record, and a graceful exit would take up to two seconds."""
+        """It has nothing left to save, and a graceful exit would take up to two seconds."""
         self.child.stopping = Stopping(signal.SIGKILL, 0)
 
     def send(self, message: object) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from functools import partial
 from typing import Any
 
@@ -43,7 +44,10 @@ class ModelSearch:
 
     async def answer(self, question: Question) -> Answer:
         table: ClaudeCode = getattr(question.settings.file.orchestrator, self._runner)
-        bounds = files.bounds_of(question.repository.root, question.settings.sensitive)
+        root = question.repository.root
+        reviewed = Confinement(root, question.settings.sensitive)
+        question = replace(question, settings=files.hiding_more(question.settings, root))
+        bounds = Confinement(root, question.settings.sensitive)
         query = read_query(question.payload, bounds, (), 1)  # A bad question costs nothing.
         program = self._program(table, question)
         meter = Meter(self._transport.partition("-")[0], question.share_usd)
@@ -70,8 +74,12 @@ class ModelSearch:
             rows = _rows(await client.ask(turn))
         except Failure as failure:
             raise Charged(failure, meter.total_tokens, meter.usd) from None
-        kept = await asyncio.to_thread(_as_on_disk, rows, bounds, query.context_lines)
-        answer = Answer(result={"matches": kept}, tool_version=version)
+        kept = await asyncio.to_thread(_as_on_disk, rows, bounds, reviewed, query.context_lines)
+        once = {
+            (os.path.normpath(os.path.join(root, r["path"])), r["line"], r["column"]): r
+            for r in kept
+        }
+        answer = Answer(result={"matches": list(once.values())}, tool_version=version)
         answer.tokens, answer.charged_usd = meter.total_tokens, meter.usd
         if invented := len(rows) - len(kept):
             answer.notices.append(f"left out {count(invented, 'row')} naming no line that exists")
@@ -109,21 +117,24 @@ def _rows(answer: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _as_on_disk(
-    rows: list[dict[str, Any]], bounds: Confinement, reach: int
+    rows: list[dict[str, Any]], bounds: Confinement, reviewed: Confinement, reach: int
 ) -> list[dict[str, Any]]:
     """Snippets are read from the files, since a model may misquote.
 
-    A row whose file may not be read is left bare, for the review to count and take out.
+    A row from beyond `reviewed` is left bare, for the review to count and take out.
     """
     kept, path, lines = [], None, list[str]()
     for row in rows:
         bare = {field.name: row[field.name] for field in _ROW}
         try:
-            if row["path"] != path:
-                text = bounds.read(row["path"]).decode("utf-8-sig", "replace")
-                path, lines = row["path"], text.removesuffix("\n").split("\n")
+            reviewed.resolve(row["path"])
         except Failure as failure:
             kept += [bare] * (failure.kind is Kind.PERMISSION_DENIED)
+            continue
+        try:
+            if row["path"] != path:
+                path, lines = row["path"], files.lines_of(bounds.read(row["path"]))
+        except Failure:
             continue
         if 1 <= row["line"] <= len(lines):
             around = lines[max(0, row["line"] - 1 - reach) : row["line"] + reach]

@@ -15,6 +15,7 @@ from msgspec import UNSET, Struct
 
 from atenea.catalog.fields import Field, json_schema, validate
 from atenea.models.meter import Meter
+from atenea_supervision import linux
 from atenea_wire.failure import Failure, denied, not_found
 from atenea_wire.mcp import eras, rpc
 from atenea_wire.mcp.rpc import RpcError
@@ -43,6 +44,7 @@ class Toolbox:
     def __init__(self, tools: Iterable[Tool], meter: Meter) -> None:
         self.has_acted = False
         self.turned_down = 0  # Calls that were refused for want of allowance
+        self.program_pid = 0  # Only it and its descendants are served.
         self._tools = {tool.name: tool for tool in tools}
         self._meter = meter
         self._address = f"atenea-tools-{os.urandom(16).hex()}"
@@ -65,6 +67,9 @@ class Toolbox:
         clients: list[asyncio.Task[None]] = []
 
         def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            if not self._is_of_the_program(writer.get_extra_info("socket")):
+                writer.close()
+                return
             clients.append(client := asyncio.create_task(self._serve(reader, writer)))
             client.add_done_callback(lambda _: writer.close())
 
@@ -80,11 +85,17 @@ class Toolbox:
                 if isinstance(outcome, Exception):
                     raise outcome
 
+    def _is_of_the_program(self, peer: socket.socket) -> bool:
+        """Anyone can read the address, such as another agent that holds fewer effects."""
+        pid, uid, _ = struct.unpack(
+            "iII", peer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        )
+        while pid and pid != self.program_pid:
+            pid = linux.parent_of(pid)
+        return bool(pid and uid == os.geteuid())
+
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """One call at a time, so that writes keep their order."""
-        peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        if struct.unpack("iII", peer)[1] != os.geteuid():
-            return
         with contextlib.suppress(
             ConnectionError, asyncio.IncompleteReadError, asyncio.LimitOverrunError
         ):
@@ -133,6 +144,7 @@ class Toolbox:
         self._meter.handed_bytes += _CALL_BYTES
         arguments = validate(tool.inputs, arguments)
         self.has_acted |= tool.acts
+        self._meter.handed_bytes += len(str(arguments)) * tool.acts
         text = await tool.use(arguments)
         if len(text) > RESULT_MAX_CHARACTERS:
             text = f"{text[:RESULT_MAX_CHARACTERS]}\n[cut here; ask for less at a time]"

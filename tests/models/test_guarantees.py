@@ -83,6 +83,13 @@ def test_tokens_a_stream_is_stopped_once_it_passes_max_tokens(desk):
     assert trace["spent"]["input_tokens"] == 1200 and "usd" not in trace["spent"]
 
 
+def test_tokens_that_are_told_as_a_message_ends_count_at_once(desk):
+    late = {"type": "stream_event", "event": {"usage": {"input_tokens": 1200}}}
+    desk.script(used(0), late, ["listen"], ["exit", 1])
+    trace = desk.one(max_duration="5s", max_tokens=1000)
+    assert "the model used 1,200 tokens" in why(trace)
+
+
 def test_incremental_reading_ends_in_a_partial_answer(desk):
     (desk.root / "long.txt").write_text("word word word\n" * 400)
     read = call("Read", file_path="long.txt")

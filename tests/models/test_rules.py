@@ -6,9 +6,10 @@ import re
 import pytest
 
 from atenea.catalog.fields import Field, json_schema
-from atenea.confinement import SENSITIVE
+from atenea.confinement import Confinement
 from atenea.models import codex, files, globbing, roles
 from atenea.models.refusals import refusal
+from atenea.settings import load
 from atenea.settings.model import Model
 from atenea_wire.failure import Failure
 
@@ -107,7 +108,7 @@ def test_glob_patterns():
 @pytest.fixture
 def use(tmp_path):
     (root := tmp_path / "root").mkdir()
-    bounds = files.bounds_of(str(root), SENSITIVE)
+    bounds = Confinement(str(root), files.hiding_more(load.load(None), str(root)).sensitive)
     tools = {
         tool.name: tool for tool in (*files.reading(bounds, None, {}), *files.writing(bounds, []))
     }

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import outside
-from harness import ROOT, toml
+from harness import ROOT, block, toml
 from mock_model import Answer, Call, MockModel, Refuse, Say, Script
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(300)]
@@ -247,6 +247,16 @@ def test_codex_exec_gives_no_running_count_and_is_stopped_all_the_same(atenea, s
         ask = ["ask", "code.search", "--set", "query=tea", "--budget", "0.005", "--trace"]
         done = atenea(*ask, cwd=shop, code=6)
     assert "past its allowance" in done.stdout + done.stderr and len(model.requests) < 15
+
+
+def test_codex_exec_that_writes_for_ever_is_stopped(atenea, shop):
+    write = Call("Write", {"file_path": "a.txt", "content": "tea " * 500})
+    keys = {"id": "it", "agent": "implement", "objective": "o", "criterion": "c"}
+    step = block("step", **keys, effects=["read", "write"], budget_usd=0.02)
+    (plan := atenea.home / "plan.toml").write_text(f"budget_usd = 0.02\n{step}")
+    with modelled(atenea, "codex", [write], codex_native=False, timeout="15s") as model:
+        done = atenea("workflow", "run", plan, cwd=shop, env={"CI": "1"}, code=6)
+    assert "wrote on past its share" in done.stdout + done.stderr and len(model.requests) < 10
 
 
 def test_codex_exec_serves_an_agent_in_ci(atenea, shop):

@@ -15,6 +15,7 @@ from atenea.agents import report
 from atenea.agents.report import Answer
 from atenea.agents.thinking import Thinker
 from atenea.catalog.model import Capability
+from atenea.confinement import Confinement
 from atenea.models import client, files, roles
 from atenea.models.meter import Meter
 from atenea.models.toolbox import Tool, Toolbox
@@ -136,8 +137,9 @@ class ModelStep(AgentStep):
     def _tools(self, thinker: Thinker, environment: dict[str, str]) -> Iterator[Tool]:
         if not thinker.reads_files:
             return
-        settings, effects = self._settings, {Effect.READ, *self.node.step.effects}
-        bounds = files.bounds_of(self.node.origin.repository.root, settings.sensitive)
+        root, effects = self.node.origin.repository.root, {Effect.READ, *self.node.step.effects}
+        settings = files.hiding_more(self._settings, root)
+        bounds = Confinement(root, settings.sensitive)
         yield from files.reading(bounds, self._run, environment)
         if thinker.name == "implement" and Effect.WRITE in effects:
             yield from files.writing(bounds, self._written)
@@ -167,9 +169,8 @@ class ModelStep(AgentStep):
         receipt = plans.ask(context.settings, capability.id, node.origin.repository, payload, "")
         receipt.budget_usd = 0.0
         grant, trace = frozenset(node.step.effects), node.job.trace
-        terms = Terms(
-            context.settings, node.origin.environment, lambda: grant, trace.id, trace.type
-        )
+        settings = files.hiding_more(context.settings, node.origin.repository.root)
+        terms = Terms(settings, node.origin.environment, lambda: grant, trace.id, trace.type)
         commission = Commission(runners_of(context).dispatcher, terms, receipt)
         with claimed(context, receipt.id):
             await commission.run()
