@@ -24,6 +24,7 @@ from playwright.sync_api import BrowserContext, Page, sync_playwright
 from common import Row, main, now
 from gateways import ECHO_SERVER, AteneaStdio, join, series
 
+SERIES_S = 6  # Two of a tab's polls
 URL = "http://127.0.0.1:8788"
 PROCESSES, STEPS, CLIENTS, KILLS = 1000, 10_000, 16, 9
 PAGES = ("", "tree", "tree/processes", "workflows", "workflows/last", "sessions", "providers")
@@ -123,26 +124,32 @@ def shown_after(peer: Dashboard, page: Page) -> Row:
 def cost_of_tabs(peer: Dashboard, context: BrowserContext, clients: Any, rounds: int) -> Row:
     """Ten tabs, each on another page and all visible, against none, in turns."""
     ratios, rates = [], []
-    (reader,) = (c for c in psutil.Process(peer.json("status")["pid"]).children() if _reads(c))
-    for _ in range(rounds):
-        rates.append(series(clients, 10**9, 6)["calls_s"])
+    core = psutil.Process(peer.json("status")["pid"])
+    for number in range(rounds):
+        rates.append(series(clients, 10**9, SERIES_S)["calls_s"])
         tabs = [context.new_page() for _ in PAGES]
         for tab, path in zip(tabs, PAGES, strict=True):
             tab.goto(f"{URL}/{path}")
         time.sleep(1.5)
-        reader_s = sum(reader.cpu_times()[:2])
-        ratios.append(round(series(clients, 10**9, 6)["calls_s"] / rates[-1], 3))
-        reader_s = sum(reader.cpu_times()[:2]) - reader_s
+        if number == 0:  # With no calls meanwhile, all of the service's CPU is for the tabs.
+            service = [core, *filter(_reads, core.children())]
+            before_s = _cpu_s(service)
+            time.sleep(SERIES_S)
+            share = (_cpu_s(service) - before_s) / SERIES_S
+        ratios.append(round(series(clients, 10**9, SERIES_S)["calls_s"] / rates[-1], 3))
         for tab in tabs:
             tab.close()
         time.sleep(0.5)
     return {
-        "calls_s": statistics.median(rates),
+        "calls_s": rates,
         "with_tabs": statistics.median(ratios),
         "each_round": ratios,
-        "reader_cpu_pct": round(reader_s / 6 * 100, 1),
-        "reader_mib": reader.memory_info().rss >> 20,
+        "tabs_cpu_pct": round(share * 100, 1),
     }
+
+
+def _cpu_s(processes: list[psutil.Process]) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
 
 
 def _reads(process: psutil.Process) -> bool:

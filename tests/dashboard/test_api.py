@@ -20,6 +20,7 @@ def test_the_api(atenea, subtests):
     board, run = populate(atenea)
     for check in (
         the_snapshot_is_status,
+        a_killed_reader_is_replaced,
         the_overview_names_trouble_and_its_mending,
         a_run_is_as_workflow_show_has_it,
         lists_are_paged,
@@ -31,7 +32,6 @@ def test_the_api(atenea, subtests):
         only_the_token_opens_it,
         only_its_own_hosts_are_served,
         events_resume_after_a_drop,
-        a_killed_reader_is_replaced,
     ):
         with subtests.test(check.__name__):
             check(atenea, board, run)
@@ -223,6 +223,7 @@ def events_resume_after_a_drop(atenea, board, run):
 
 
 def a_killed_reader_is_replaced(atenea, board, run):
+    board.data("backups")
     os.kill(pid := atenea.node(NODE)["pid"], signal.SIGKILL)
     assert gone(pid)
     atenea.status()

@@ -18,6 +18,7 @@ from atenea_wire.failure import Failure, unavailable
 
 _IDLE_S = 60.0
 _PATIENCE_S = 30.0
+_GOODBYE_S = 0.5
 _STDERR_KEPT_BYTES = 2000
 _Asked = tuple[bytes, asyncio.Future[Result]]
 
@@ -67,8 +68,11 @@ class Reader:
             await self._converse(source, sink)
         finally:
             self._node.child = None
-            sink.close()
-            await child.end_regardless()
+            sink.close()  # At which it exits by itself, unless it is busy.
+            try:
+                await child.wait(_GOODBYE_S)
+            finally:
+                await child.end_regardless()
 
     async def _converse(self, source: asyncio.StreamReader, sink: asyncio.StreamWriter) -> None:
         while True:
