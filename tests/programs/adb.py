@@ -25,5 +25,6 @@ elif words[2:] == ["shell", "dumpsys", "window"]:
     print(f"  mCurrentFocus=null\n  mCurrentFocus={phone['window']}")
 elif words[2:4] == ["shell", "input"]:
     print(phone.get("input_says", ""))
+    sys.exit(phone.get("input_status"))
 else:
     sys.exit("adb: unknown command")

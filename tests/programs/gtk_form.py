@@ -1,6 +1,7 @@
 """A GTK window, 300 by 200, that writes what happens to it on stdout. Arguments: its class, x, y.
 
 From the top, 50 pixels each: a red area, a field, a password field, and a button.
+A line on stdin gives it an order: move, grab the keyboard, or open a window of another class.
 """
 
 import json
@@ -17,7 +18,16 @@ def say(*words):
 
 
 def on_order(*_):
-    window.move(*json.loads(sys.stdin.readline()))
+    match json.loads(sys.stdin.readline()):
+        case "grab":
+            say(Gdk.keyboard_grab(window.get_window(), False, Gdk.CURRENT_TIME).value_nick)
+        case str(other):
+            second = Gtk.Window(title=other, child=Gtk.Label(label=f"inside {other}"))
+            second.set_wmclass(other.lower(), other)
+            second.connect("map-event", lambda *_: GLib.idle_add(say, "shown") and None)
+            second.show_all()
+        case point:
+            window.move(*point)
     return True
 
 
@@ -35,6 +45,7 @@ area.connect("button-press-event", lambda _, event: say("press", event.x, event.
 area.connect("button-release-event", lambda _, event: say("release", event.x, event.y))
 area.connect("scroll-event", lambda _, event: say("scroll", event.direction.value_nick))
 field.connect("activate", lambda _: say("entered", field.get_text()))
+field.connect("populate-popup", lambda _, menu: menu.connect("map-event", lambda *_: say("menu")))
 secret.connect("changed", lambda _: say("password"))
 button.connect("clicked", lambda _: say("clicked"))
 window.connect("map-event", lambda *_: GLib.idle_add(say, "shown") and None)

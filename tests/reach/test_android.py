@@ -59,7 +59,7 @@ class Phone:
 def test_a_device_is_read_driven_and_mirrored(tmp_path):
     with shut_in(tmp_path) as atenea:
         phone = Phone(atenea)
-        for check in (looking, acting, stale_frames, selectors, mirroring, other_settings):
+        for check in (looking, acting, echoes, stale_frames, selectors, mirroring, other_settings):
             phone.show()
             check(phone)
 
@@ -114,6 +114,16 @@ def acting(phone):
     ]
 
 
+def echoes(phone):
+    for said, status in (("Error: my s3cret", 0), ("cannot type my%ss3cret", 1)):
+        phone.show(input_says=said, input_status=status)
+        assert "(the text)" in phone.refused(
+            "android.type", frame_id=phone.frame(), text="my s3cret"
+        )
+    stored = (path.read_bytes() for path in phone.atenea.state.rglob("*") if path.is_file())
+    assert not any(b"s3cret" in data for data in stored)
+
+
 def stale_frames(phone):
     first, second, sent = phone.frame(), phone.frame(), phone.inputs()
     assert "another device" in phone.refused("android.tap", serial="R58M", frame_id=first, x=1, y=1)
@@ -144,6 +154,11 @@ def mirroring(phone):
     pid = phone.ok("android.mirror")["pid"]
     phone.atenea("restart", "runners/android")
     assert gone(pid)
+    pid = phone.ok("android.mirror")["pid"]
+    phone.atenea.change(*phone.blocks(allowed=""))
+    assert phone.ok("android.unmirror")["did"] == "unmirror" and gone(pid)
+    assert "allowed_serials" in phone.refused("android.unmirror")
+    phone.atenea.change(*phone.blocks())
     phone.show(scrcpy_error="no display")
     assert "no display" in phone.refused("android.mirror")
 

@@ -164,3 +164,38 @@ def test_nothing_is_typed_where_a_password_field_could_not_be_told(desk):
     desk.form("Mute", 800, 500, NO_AT_BRIDGE=1)
     assert "cannot tell" in desk.chat.refused("desktop.type", **look(desk, "Mute")[1], text="a")
     assert "no accessibility tree" in desk.chat.refused("desktop.inspect", application="Mute")
+
+
+def test_a_window_of_another_class_in_the_same_process_is_not_read(desk):
+    suite = desk.form("Suite", 450, 500)
+    suite.stdin.write(b'"Enpass"\n')
+    assert heard(suite) == ["shown"]
+    titles = {n.get("title") for n in desk.chat.ok("desktop.inspect", application="Suite")["nodes"]}
+    assert "Send" in titles
+    assert not titles & {"Enpass", "inside Enpass"}
+
+
+def test_no_key_is_sent_while_another_application_has_seized_the_keyboard(desk):
+    prompt = desk.form("pinentry", 950, 100)
+    plain = desk.form("Plain", 100, 500)
+    _, frame = look(desk, "Plain")
+    desk.chat.ok("desktop.click", **frame, x=150, y=75)
+    desk.chat.ok("desktop.type", **frame, text="a\n")
+    assert heard(plain) == ["entered", "a"]
+    prompt.stdin.write(b'"grab"\n')
+    assert heard(prompt) == ["success"]
+    assert "seized the keyboard" in desk.chat.refused("desktop.key", **frame, key="x")
+    assert "permission_denied" in desk.chat.refused("desktop.type", **frame, text="x")
+    prompt.terminate()
+    prompt.wait()
+
+
+def test_an_applications_own_menu_takes_keys(desk):
+    menus = desk.form("Menus", 450, 250)
+    _, frame = look(desk, "Menus")
+    desk.chat.ok("desktop.click", **frame, x=150, y=75)
+    desk.chat.ok("desktop.key", **frame, key="f10", modifiers=["shift"])
+    assert heard(menus) == ["menu"]
+    desk.chat.ok("desktop.key", **frame, key="escape")
+    desk.chat.ok("desktop.type", **frame, text="a\n")
+    assert heard(menus) == ["entered", "a"]

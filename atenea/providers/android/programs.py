@@ -12,7 +12,7 @@ from msgspec import Struct
 from atenea.providers.contract import Host, Question, Ran, find_program
 from atenea_supervision.child import Child
 from atenea_supervision.spawner import Command, Unfit
-from atenea_wire.failure import not_found, unavailable
+from atenea_wire.failure import Failure, Kind, unavailable
 
 _STARTED_A_SERVER = b"daemon not running"
 _SERVER_PORT = 5037
@@ -63,8 +63,11 @@ class Programs:
             raise unavailable("adb wrote more than Atenea reads")
         if ran.code:
             said = ran.err or ran.out[-500:].decode(errors="replace").strip()
+            # What fails on one device says nothing about adb, or about the other devices.
+            kind = Kind.UNSPECIFIED if words[0] == "-s" else Kind.UNAVAILABLE
             left = re.search(r"device ('.*' not found|offline|unauthorized)", said)
-            raise (not_found if left else unavailable)(f"adb failed with status {ran.code}: {said}")
+            reason = f"adb failed with status {ran.code}: {said}"
+            raise Failure(Kind.NOT_FOUND if left else kind, reason)
         return ran
 
     async def _keep_server(self, question: Question) -> None:
@@ -99,6 +102,9 @@ class Programs:
             reason = said.decode(errors="replace").strip()
             raise unavailable(f"scrcpy ended with status {child.exit_code}\n{reason}".strip())
         return child.pid, False
+
+    def mirrors(self, serial: str) -> bool:
+        return serial in self._mirrors
 
     async def unmirror(self, serial: str) -> bool:
         """Whether one was running."""

@@ -18,7 +18,7 @@ from atenea.providers.android.programs import Device, Programs
 from atenea.providers.contract import Answer, Host, Provider, Question
 from atenea.providers.frames import Frames
 from atenea_supervision.spawner import Command
-from atenea_wire.failure import Kind, denied, invalid, not_found, unavailable
+from atenea_wire.failure import Failure, Kind, denied, invalid, not_found, unavailable
 
 _KEYS = {
     **{name: name.upper() for name in ("back", "home", "enter", "tab", "escape")},
@@ -30,6 +30,7 @@ _SAFE_TEXT = re.compile(r"[A-Za-z0-9 .,_@:/+=-]{1,512}")  # None means anything 
 _REFUSAL = re.compile(r"exception|error|denied|denial|not allowed|killed", re.IGNORECASE)
 _PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _ADAPTIVE_MAX_PIXELS = 1280
+_SAID_MAX_CHARS = 2000
 _NO_HELPER = "this version has no on-device helper"
 _RETAKE = "take a fresh screenshot"
 
@@ -64,7 +65,9 @@ class _Android:
             found = await self._programs.devices(question)
             rows = [_row(serial, device, serial in allowed) for serial, device in found.items()]
             return Answer(result={"devices": rows})
-        if (serial := question.payload["serial"]) not in allowed:
+        serial = question.payload["serial"]
+        # A mirror can be closed even after its device has left the list.
+        if serial not in allowed and not (verb == "unmirror" and self._programs.mirrors(serial)):
             raise denied(f"{serial[:100]!r} is not in `allowed_serials` under [android]")
         async with self._turns[serial]:
             result = {"serial": serial} | await self._serve(verb, question, serial)
@@ -186,11 +189,19 @@ class _Android:
             words += map(str, centre if verb == "tap" else ())
         elif hashlib.sha256(png).digest() != frame.digest:
             raise invalid(f"the screen has changed since the frame; {_RETAKE}, or use a selector")
-        ran = await self._programs.on_device(question, "shell", "input", *words)
-        said = f"{ran.out[:1000].decode(errors='replace')}\n{ran.err}".strip()
-        if _REFUSAL.search(said):  # With status 0, on some vendors' builds
-            said = said.replace(words[1], "(the text)") if verb == "type" else said
-            raise denied(f"the device refused the input\n{said}")
+        await self._send(question, words)
+
+    async def _send(self, question: Question, words: list[str]) -> None:
+        try:
+            ran = await self._programs.on_device(question, "shell", "input", *words)
+            said = f"{ran.out.decode(errors='replace')}\n{ran.err}".strip()
+            if _REFUSAL.search(said):  # With status 0, on some vendors' builds
+                raise denied(f"the device refused the input\n{said}")
+        except Failure as failure:
+            said = failure.message
+            if words[0] == "text":  # A device may repeat it, as sent or as it read it.
+                said = re.sub(re.escape(words[1]).replace("%s", "(?:%s| )"), "(the text)", said)
+            raise Failure(failure.kind, said[:_SAID_MAX_CHARS]) from None
 
     async def _target(self, verb: str, question: Question, frame: _Frame) -> tuple[int, int]:
         hierarchy, screen = await self._hierarchy(question), views.Box(0, 0, *frame.size)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from jeepney import DBusAddress, DBusErrorResponse, message_bus, new_method_call
@@ -38,8 +38,13 @@ class Tree:
                 if _reply(bus, message_bus.GetConnectionUnixProcessID(name)) == pid:
                     self.roots.append((name, path))
 
-    def walk(self, until_s: float, depth_max: int) -> Iterator[tuple[Node, int, int]]:
-        """What is shown, in reading order, each with its depth and its state."""
+    def walk(
+        self, until_s: float, depth_max: int, titles: Collection[str] | None = None
+    ) -> Iterator[tuple[Node, int, int]]:
+        """What is shown, in reading order, each with its depth and its state.
+
+        `titles` keeps it to those windows.
+        """
         waiting = [(root, 0) for root in self.roots]
         while waiting:
             if time.monotonic() > until_s:
@@ -49,6 +54,9 @@ class Tree:
             with contextlib.suppress(DBusErrorResponse):  # It has gone meanwhile.
                 state = self._ask(node, _ACCESSIBLE, "GetState")[0]
                 if not depth or state & (_SHOWING | _FOCUSED):
+                    if depth == 1 and titles is not None and self._name(node) not in titles:
+                        self.cut = "its process has windows of another WM_CLASS, which are not read"
+                        continue
                     yield node, depth, state
                     children = self._ask(node, _ACCESSIBLE, "GetChildren")
                     if depth < depth_max:
@@ -72,6 +80,9 @@ class Tree:
             )
             found["value"] = self._ask(node, "org.a11y.atspi.Text", "GetText", "ii", (0, end))
         return {key: text[:_TEXT_MAX_CHARS] for key, text in found.items() if text}
+
+    def _name(self, node: Node) -> str:
+        return str(self._property(node, _ACCESSIBLE, "Name"))
 
     def _property(self, node: Node, interface: str, name: str) -> Any:
         return self._ask(node, _PROPERTIES, "Get", "ss", (interface, name))[1]
@@ -111,8 +122,12 @@ def inspect(screen: Screen, arguments: dict[str, Any]) -> dict[str, Any]:
     roles = {role.casefold().replace("_", " ") for role in arguments["roles"]}
     rows: list[dict[str, Any]] = []
     until_s, left_chars = time.monotonic() + arguments["budget_ms"] / 1000, arguments["max_bytes"]
+    # A tree is a whole process's, and the lists allow an application by its WM_CLASS.
+    others = screen.titles(arguments["pid"])
+    own = others.pop((arguments["app"], arguments["bundle_id"]), set())
+    titles = own.difference([""], *others.values()) if others else None
     with tree_of(screen, arguments["pid"]) as tree:
-        for node, depth, _ in tree.walk(until_s, arguments["max_depth"]):
+        for node, depth, _ in tree.walk(until_s, arguments["max_depth"], titles):
             with contextlib.suppress(DBusErrorResponse):
                 if (role := tree.role(node)) in roles or not roles:
                     if len(rows) == arguments["max_nodes"] or left_chars < 0:

@@ -70,6 +70,8 @@ def press(screen: Screen, window: Window, keysyms: Sequence[int], held: Sequence
             with screen.frozen():
                 if not screen.has_focus(window):
                     raise denied(f"{window.names[1]} does not have the keyboard's focus")
+                if screen.keyboard_is_seized(window):
+                    raise denied("another application has seized the keyboard, as a lock does")
                 stroke(*caps_lock)
                 for keysym in run:
                     code, shifted = keys.get(keysym) or (borrowed[keysym], False)

@@ -98,13 +98,34 @@ class Screen:
         claimed = window.own.get_full_property(self.atom("_NET_WM_PID"), X.AnyPropertyType)
         return int(claimed.value[0]) if claimed else 0
 
+    def titles(self, pid: int) -> dict[tuple[str, str], set[str]]:
+        """Of a process's windows, the minimised ones too, by their WM_CLASS."""
+        managed = self.root.get_full_property(self.atom("_NET_CLIENT_LIST"), X.AnyPropertyType)
+        ids = {
+            *(managed.value if managed else ()),
+            *(w.own.id for w in self.windows() if not w.popup),
+        }
+        found: dict[tuple[str, str], set[str]] = {}
+        for id in ids:
+            with contextlib.suppress(error.BadWindow):
+                own = self.display.create_resource_object("window", id)
+                window = Window(own, own, own.get_wm_class() or ("", ""), popup=False)
+                if any(window.names) and self.pid(window) == pid:
+                    title = own.get_full_property(self.atom("_NET_WM_NAME"), X.AnyPropertyType)
+                    text = bytes(title.value).decode(errors="replace") if title else ""
+                    found.setdefault(window.names, set()).add(text)
+        return found
+
     def is_kin(self, window: Window, other: Window) -> bool:
         """Whether `other` is the same application's. A menu may have no WM_CLASS."""
-        mask = ~self.display.display.info.resource_id_mask
         if any(other.names):
             return other.names[1] == window.names[1] and (
                 other.popup or other.names == window.names
             )
+        return self._same_client(window, other)
+
+    def _same_client(self, window: Window, other: Window) -> bool:
+        mask = ~self.display.display.info.resource_id_mask
         return bool(other.own.id & mask == window.own.id & mask)
 
     def covers(self, window: Window) -> list[Box]:
@@ -133,6 +154,18 @@ class Screen:
 
     def has_focus(self, window: Window) -> bool:
         return self.owns(window, self.display.get_input_focus().focus)
+
+    def keyboard_is_seized(self, window: Window) -> bool:
+        """A grab, as by a screen lock or a password prompt, outranks the focus.
+
+        X does not say whose it is, so it counts as the application's only while it shows a menu.
+        """
+        unshown = self.root.create_window(0, 0, 1, 1, 0, 0, X.InputOnly)  # So no grab succeeds
+        status = unshown.grab_keyboard(False, X.GrabModeAsync, X.GrabModeAsync, X.CurrentTime)
+        unshown.destroy()
+        if status != X.AlreadyGrabbed:
+            return False
+        return not any(w.popup and self._same_client(window, w) for w in self.windows()[:1])
 
     def activate(self, window: Window, until: Callable[[], bool]) -> None:
         """Bring it to the front, with the keyboard."""
