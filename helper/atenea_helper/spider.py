@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import time
 from collections import Counter, deque
 from typing import Any
@@ -29,6 +30,7 @@ _AT_ONCE = 4
 _REDIRECTS_MAX = 10
 _QUEUED_MAX = 50_000
 _TOTAL_MAX_CHARS = 8_000_000
+_VERBATIM = re.compile(r"text/(?!html)|application/(\S+\+)?json", re.IGNORECASE)  # Not markup
 _NOT_PAGES = frozenset(
     [
         "7z",
@@ -169,6 +171,8 @@ class _Walk:
         if page.challenge:
             self._skipped["an anti-bot challenge stands in for the page"] += 1
         whole = page.content()
+        if not (selector or self._browser) and _VERBATIM.match(_header(response, "content-type")):
+            whole = response.body.decode(response.encoding, errors="replace")
         content = whole[: max(0, min(pages.CONTENT_MAX_CHARS, self._left_chars))]
         if len(content) < len(whole):
             self._skipped["a page was cut short"] += 1
@@ -197,11 +201,10 @@ class _Walk:
             if self._browser:
                 response = await self._browser.fetch(url)
                 await self._permit(url := urldefrag(response.url).url)
-                moved = None
+                moved = ""
             else:
                 response = await self._plain.get(url, follow_redirects=False)
-                headers = {name.lower(): value for name, value in response.headers.items()}
-                moved = headers.get("location") if 300 <= response.status < 400 else None
+                moved = _moved_to(response)
                 url = _joined(url, moved) if moved else url
             if (key := canonicalize_url(url)) not in own:
                 if key in self._seen:
@@ -225,7 +228,17 @@ class _Walk:
 
     async def _read_robots(self, address: str) -> Any:
         """As RFC 9309: no file allows everything, and a failure to read it allows nothing."""
-        response = await self._plain.get(address, follow_redirects=True)
+        for _ in range(_REDIRECTS_MAX):
+            response = await self._plain.get(address, follow_redirects=False)
+            if not (moved := _moved_to(response)):
+                break
+            if _site(address := _joined(address, moved)) != self._site:
+                where = urlsplit(address).netloc[:100]
+                raise denied(
+                    f"robots.txt redirects off the site, to {where}; start the crawl there"
+                )
+        else:
+            raise unavailable("robots.txt could not be read: too many redirects")
         text = response.body.decode("utf-8-sig", errors="replace")
         if self._browser and response.status in (401, 403, 429, 503):
             response = await self._browser.fetch(address)
@@ -240,6 +253,14 @@ class _Walk:
         at_s = max(now_s, self._next_at_s)
         self._next_at_s = at_s + (rules.crawl_delay("*") or 0)
         await asyncio.sleep(at_s - now_s)
+
+
+def _header(response: Any, name: str) -> str:
+    return next((value for key, value in response.headers.items() if key.lower() == name), "")
+
+
+def _moved_to(response: Any) -> str:
+    return _header(response, "location") if 300 <= response.status < 400 else ""
 
 
 def _joined(base: str, href: str) -> str:

@@ -178,6 +178,23 @@ def test_a_crawl_keeps_to_its_host_and_to_robots_txt_and_says_why_it_ended(walke
     )
 
 
+def test_plain_text_is_crawled_as_it_is_and_a_fetch_says_what_it_loses(walked):
+    code, url = "def f():\n    return a<b and c>d  # é\n", walked.site.url + "/f.py"
+    walked.site.pages["/f.py"] = 200, {"Content-Type": "text/plain"}, code
+    (page,) = walked.chat.ok("web.crawl", start_url=url, max_pages=1, **CRAWL)["pages"]
+    assert page["content"] == code
+    walked.chat.ok("web.fetch", url=url, **REQUEST)
+    assert "was read as HTML" in walked.chat.notes
+
+
+def test_robots_txt_is_followed_within_the_site_and_a_move_to_another_is_named(walked):
+    pages, start = walked.site.pages, {"start_url": walked.site.url + "/private", **CRAWL}
+    pages |= {"/rules": pages["/robots.txt"], "/robots.txt": redirect("/rules")}
+    assert "robots.txt disallows" in walked.chat.refused("web.crawl", **start)
+    pages["/robots.txt"] = redirect(walked.elsewhere.url + "/robots.txt")
+    assert f"redirects off the site, to {ELSEWHERE}" in walked.chat.refused("web.crawl", **start)
+
+
 def test_a_stealth_crawl_does_too(walked):
     walked.site.pages["/0"] = links("/1", "/private", "/off")
     start = {"start_url": walked.site.url + "/0", "_atenea_prefer": "scrapling.crawl_stealth"}

@@ -51,6 +51,10 @@ def test_fetching_through_the_gate(tmp_path):
         assert inside.connections == 0
         assert fetch(site.url + "/moved")["final_url"] == site.url + "/"
         assert fetch(site.url + "/long")["truncated"]
+        site.pages |= {"/garbled": "caf\ufffd", "/program": "\x7fELF>@"}
+        fetch(site.url + "/garbled")
+        assert "characters are lost" in chat.notes
+        assert "not text" in refusal("/program")
         fields = [{"name": name, "selector": "p"} for name in "xy"]
         rows = chat.ok("web.extract", url=site.url, fields=fields)["rows"]
         assert ["{field}{index}{value}".format(**row) for row in rows] == [

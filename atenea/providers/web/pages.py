@@ -21,6 +21,7 @@ _CHALLENGE = re.compile(
     re.IGNORECASE,
 )
 _UNSEEN = re.compile(r"<(script|style|svg)\b.*?(?:</\1>|\Z)|<[^<>]*>", re.IGNORECASE | re.DOTALL)
+_SIGNATURE = re.compile(r"%PDF-|\x7fELF|\ufffdPNG|\ufffd.{0,4}JFIF|^GIF8[79]a")  # Of a binary file
 _TITLE = re.compile(r"<title\b[^<>]*>([^<]*)", re.IGNORECASE)
 _MAY_BE_ROOT = re.compile(r"(?:^|,)\s*(?:html|:root|\*)[^\s>+~,]*\s*(?:,|$)", re.IGNORECASE)
 
@@ -55,7 +56,7 @@ def read(entries: Sequence[str], selector: str | None, format: str) -> Page:
     if format == "html":
         found = _TITLE.search(whole, 0, _MARKUP_MAX_CHARS)
         title = html.unescape(found[1]) if found else ""
-    binary = "%PDF-" in whole[:30] or whole.count("\ufffd", 0, 1000) > 250
+    binary = bool(_SIGNATURE.search(whole, 0, 30)) or whole.count("\ufffd", 0, 1000) > 250
     return Page(parts, " ".join(title[:1000].split()), _is_challenge(whole, format), binary)
 
 

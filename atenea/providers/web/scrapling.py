@@ -32,6 +32,10 @@ _BROWSER_VARIABLE = "SCRAPLING_EXECUTABLE_PATH"
 _CHALLENGE_HOST = "challenges.cloudflare.com"
 _FIELDS_MAX, _FIELDS_AT_ONCE, _SELECTOR_MAX_CHARS, _PAGES_MAX = 32, 4, 1000, 500
 _CRAWL_SHARE = 0.85  # Of the timeout. A crawl then stops, and hands over what it has.
+_NO_TITLE = (  # Scrapling does not pass on the content type.
+    "it has no title, and was read as HTML: plain text or JSON loses indentation, and whatever "
+    "looks like a tag. web.crawl with max_pages = 1 gives such a file as it is"
+)
 _AT_THE_PROXY = re.compile("tunnel|proxy", re.IGNORECASE)
 _NO_REASON = re.compile(r"Error executing tool \w+:?\s*")
 
@@ -128,6 +132,8 @@ class _Visit:
         selector = self._question.payload.get("selector") or None
         reply, page = await self._get(selector)
         content = page.content()
+        if content and not (selector or page.title) and reply.status < 400:
+            self._notices[_NO_TITLE] = None
         cut = len(content) > pages.CONTENT_MAX_CHARS
         row = {"url": self._url, "final_url": reply.url, "status": reply.status}
         row |= {"title": page.title} if page.title else {}
@@ -186,6 +192,8 @@ class _Visit:
             if self._level != "stealth":
                 raise unavailable(problem)
             self._notices[f"{problem}, which even the stealth browser did not pass"] = None
+        if any("\ufffd" in part for part in page.parts):
+            self._notices["some characters are lost; the site may not name its encoding"] = None
         if reply.status >= 400:
             self._notices[f"the site answered with status {reply.status}"] = None
         if selector and not page.parts:
