@@ -28,6 +28,8 @@ def locate(names: list[str], environment: Mapping[str, str], setting: str) -> st
     for name in names:
         if found := find_program(name, environment):
             return found
+    if "/" in names[0]:
+        raise unavailable(f'{setting} is "{names[0]}", which is not the absolute path of a program')
     raise unavailable(
         f'"{names[0]}" was not found on PATH={environment.get("PATH", "")}; install it, or give '
         f"its path as {setting}"

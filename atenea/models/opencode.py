@@ -68,6 +68,7 @@ async def ask(turn: Turn) -> dict[str, Any]:
     usage = turn.meter.begin()
     text = await _run(turn, usage, f"{turn.instructions}\n\n{turn.prompt}\n\n{shape}", None)
     if text is None and turn.seen.thread_id:
+        turn.meter.check()
         turn.seen.notices.append(f"it was told to answer after {TOOL_STEPS_MAX} steps with tools")
         text = await _run(turn, usage, f"{_ANSWER_NOW}\n\n{shape}", turn.seen.thread_id)
     return only_object(text or "", "opencode")
@@ -75,7 +76,19 @@ async def ask(turn: Turn) -> dict[str, Any]:
 
 async def _run(turn: Turn, usage: Usage, prompt: str, session: str | None) -> str | None:
     """The text of its last step, or None if its steps with tools ran out."""
-    program, text, steps = Program(turn, "opencode", _Event, ("step_finish", "error")), "", 0
+    program = Program(turn, "opencode", _Event, ("step_finish", "error"))
+    try:
+        return await _follow(turn, program, usage, prompt, session)
+    finally:
+        for event in program.unread():  # A step that finished before the stop was paid for.
+            if event.type == "step_finish":
+                _count(usage, event.part)
+
+
+async def _follow(
+    turn: Turn, program: Program[_Event], usage: Usage, prompt: str, session: str | None
+) -> str | None:
+    text, steps = "", 0
     program.on_stderr = lambda data: _note_retries(turn, data)
     words = ["run", "--format", "json", "--dir", workdir(), "--agent", _AGENT]
     words += ["--model", turn.models[0], "--title", f"atenea-{turn.name}"]
@@ -97,7 +110,9 @@ async def _run(turn: Turn, usage: Usage, prompt: str, session: str | None) -> st
                 said = " ".join([f"{event.error.name}: {event.error.data.message}", *logged])
                 raise refusal("opencode", said, event.error.data.status_code)
             elif event.type == "step_finish":
-                _count(turn, usage, event.part)
+                _count(usage, event.part)
+                turn.seen.progressed()
+                turn.meter.check()
                 if event.part.reason == "stop":
                     program.dismiss()
                     return text
@@ -110,14 +125,12 @@ async def _run(turn: Turn, usage: Usage, prompt: str, session: str | None) -> st
     return None
 
 
-def _count(turn: Turn, usage: Usage, step: _Part) -> None:
+def _count(usage: Usage, step: _Part) -> None:
     usage.input += step.tokens.input
     usage.output += step.tokens.output + step.tokens.reasoning
     usage.cache_read += step.tokens.cache.read
     usage.cache_write += step.tokens.cache.write
     usage.usd += step.cost
-    turn.seen.progressed()
-    turn.meter.check()
 
 
 def _note_retries(turn: Turn, stderr: bytes) -> None:

@@ -7,7 +7,7 @@ import contextlib
 import os
 import signal
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from typing import Generic, TypeVar
 
 import msgspec
@@ -132,6 +132,12 @@ class Program(Generic[E]):
             else:
                 self._stirred.clear()
                 await self._stirred.wait()
+
+    def unread(self) -> Iterator[E]:
+        """Once it has ended, the events that `next` never got to."""
+        while self._lines:
+            with contextlib.suppress(ValueError, RecursionError):
+                yield self._decode(self._lines.popleft())
 
     @property
     def stderr(self) -> str:

@@ -38,6 +38,8 @@ class Model(Table, frozen=True):
                 fallbacks
             ):
                 raise ValueError(f"{role}_fallbacks: a name is blank, repeated or the primary")
+            if "auto" in fallbacks:
+                raise ValueError(f'{role}_fallbacks: "auto" is not a model; write {role} = "auto"')
         for key in self.__struct_fields__:
             value = getattr(self, key)
             if key.endswith("_effort"):

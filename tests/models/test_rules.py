@@ -48,6 +48,7 @@ def test_a_role_gets_its_models(keys, role, models, effort):
         ({"backend": "opencode", "explore": "auto"}, "explore", "explore_fallbacks"),
         ({"backend": "codex", "codex_native": False}, "review", "CI"),
         ({"backend": "opencode", "plan": "opus"}, "plan", "provider/model"),
+        ({"explore_fallbacks": ("auto",)}, "explore", "is not a model"),
         ({"plan": "--help"}, "plan", "not the name of a model"),
         ({"plan": "a", "plan_reasoning_effort": "ultra"}, "plan", "claude takes"),
     ],

@@ -61,6 +61,7 @@ def test_each_failure_has_its_kind(desk):
         "not_found: claude cannot find the model": [result(is_error=True, api_error_status=404)],
         "permission_denied: the share of $0.5000 is spent": [budget],
         '"result" event cannot be read': [{"type": "news", "usage": 1}, result(usd=-1)],
+        "bad api_key=(hidden)": [result(is_error=True, result="bad api_key=sk-1")],
         "unknown option": [["stderr", "error: unknown option"], ["exit", 1]],
         "failed invalid_input: the model did not state": [
             result({"summary": "a", "findings": "b"})
@@ -83,6 +84,13 @@ def test_a_stream_with_no_end_is_a_timeout_unless_its_log_says_why(desk):
     assert "unavailable: opencode is rate limited" in why(limited)
 
 
+def test_steps_that_finished_before_the_stop_are_all_on_record(desk):
+    desk.models(backend="opencode")
+    burst = lines([finish("tool-calls", 0.3)] * 3)
+    desk.program.write_text(f"#!/bin/sh\nprintf '{burst}'\nexec sleep 600")
+    assert desk.one()["spent"]["usd"] == 0.9
+
+
 def test_a_cancelled_run_keeps_what_it_spent(desk):
     desk.script(used(50), ["stray"], ["listen"], result(None, 0.03), HANG)
     run = desk.json(*desk.plan(step("it", "reader")), "--detach", cwd=desk.root)["id"]
@@ -101,6 +109,8 @@ def test_nothing_is_spent_without_a_model_a_share_or_a_program(desk):
     assert 'write plan = "NAME" under [model]' in refused.stderr
     desk.models(binary="no-such-model")
     assert '"no-such-model" was not found on PATH' in why(desk.one())
+    desk.models(binary="./model")
+    assert "not the absolute path of a program" in why(desk.one())
     assert not desk.logged("pid")
 
 

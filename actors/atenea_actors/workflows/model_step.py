@@ -15,6 +15,7 @@ from atenea.agents import report
 from atenea.agents.report import Answer
 from atenea.agents.thinking import Thinker
 from atenea.catalog.model import Capability
+from atenea.commission.attempt import parts
 from atenea.confinement import Confinement
 from atenea.models import client, files, roles
 from atenea.models.meter import Meter
@@ -78,7 +79,11 @@ class ModelStep(AgentStep):
         )
         node.amend = partial(self._with_what_was_seen, turn)
         self.began()
-        said = thinker.report(await client.ask(turn), turn.tools.turned_down > 0)
+        try:
+            answer = await client.ask(turn)
+        except Failure as failure:  # A service may quote the key that it refuses.
+            raise Failure(failure.kind, "\n".join(parts(failure)).strip()) from None
+        said = thinker.report(answer, turn.tools.turned_down > 0)
         return self.answer(report.judge(msgspec.json.encode(said), job.agent, 0))
 
     def _with_what_was_seen(self, turn: Turn, said: Report) -> Report:
