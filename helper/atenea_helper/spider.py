@@ -128,7 +128,8 @@ class _Walk:
                         asked += sum(self._take(v, visits[v]) for v in visits if not v.cancel())
         except TimeoutError:
             if not self._pages:
-                raise Failure(Kind.TIMEOUT, "the first page did not come in time") from None
+                late = "the first page did not come in time; waiting for another crawl counts too"
+                raise Failure(Kind.TIMEOUT, late) from None
             stop = "the crawl ran out of time; raise `timeout` under [orchestrator.scrapling]"
         if self._queue and not stop:
             limit = f"max_pages, {order.max_pages}"
