@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -57,12 +58,14 @@ def manager(atenea):
 
 def verify(unit, level="info"):
     """All that systemd says on loading the unit. At the debug level, that is every setting."""
-    done = subprocess.run(
-        [shutil.which("systemd-analyze"), "--user", "verify", unit],
-        env={"HOME": unit.parent, "XDG_RUNTIME_DIR": unit.parent, "SYSTEMD_LOG_LEVEL": level},
-        capture_output=True,
-        text=True,
-    )
+    # The machine's own socket units are loaded too, and complain of a long runtime directory.
+    with tempfile.TemporaryDirectory(dir="/tmp") as runtime:
+        done = subprocess.run(
+            [shutil.which("systemd-analyze"), "--user", "verify", unit],
+            env={"HOME": unit.parent, "XDG_RUNTIME_DIR": runtime, "SYSTEMD_LOG_LEVEL": level},
+            capture_output=True,
+            text=True,
+        )
     assert done.returncode == 0, done.stderr
     return done.stdout if level == "debug" else done.stdout + done.stderr
 

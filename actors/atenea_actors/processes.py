@@ -52,7 +52,12 @@ class Processes(DeclaredGroup):
 class ProcessesSupervisor(Following[Processes]):
     async def follow(self, settings: Settings) -> None:
         group = self.node
-        removed = [group.nodes.pop(n) for n in list(group.nodes) if n not in settings.processes]
+        # A runner's process and a [[process]] of the same id take different kinds of node.
+        kinds = {name: type(block) for name, block in settings.processes.items()}
+        gone = [
+            name for name, node in group.nodes.items() if kinds.get(name) is not type(node.block)
+        ]
+        removed = list(map(group.nodes.pop, gone))
         kept = list(group.nodes.values())
         group.create(list(settings.processes))
         for node in kept:

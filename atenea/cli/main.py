@@ -35,8 +35,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # None, if it was closed
         sys.stdout.reconfigure(errors="backslashreplace")
     code = report_errors(_dispatch, sys.argv[1:])
-    with contextlib.suppress(OSError):
-        sys.stdout.flush()
+    if code != EXIT_CODES[Kind.CANCELED]:  # What was cancelled may have been a blocked write.
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
     os._exit(code)  # Tearing the interpreter down would add a fifth to a quick command.
 
 

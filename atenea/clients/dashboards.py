@@ -28,7 +28,8 @@ class Hosts(Struct, frozen=True):
 
 
 def reachable_url(settings: Settings, server_id: str) -> str:
-    url = declared(settings, server_id).dashboard
+    viewer = settings.file.orchestrator.kivgraph.dashboard if server_id == "kivgraph" else ""
+    url = viewer or declared(settings, server_id).dashboard
     if url is None:
         raise not_found(f'mcp_server "{server_id}" has no `dashboard`')
     status, _ = pages.get(url)

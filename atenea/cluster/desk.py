@@ -144,8 +144,9 @@ class Desk:
 
 
 async def _wait(event: asyncio.Event, timeout_s: float) -> bool:
-    with contextlib.suppress(asyncio.TimeoutError):
-        await asyncio.wait_for(event.wait(), timeout_s)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            await event.wait()
     return event.is_set()
 
 

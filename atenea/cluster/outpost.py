@@ -73,8 +73,9 @@ class Outpost(Actor[Node]):
         child.on_exit = lambda _: reader.set_exception(ProcessLookupError())
         try:
             with contextlib.suppress(OSError):
-                while await asyncio.wait_for(reader.read(4096), cluster.LEASE_S):
-                    pass
+                async with asyncio.timeout(cluster.LEASE_S) as lease:
+                    while await reader.read(4096):
+                        lease.reschedule(self.loop.time() + cluster.LEASE_S)
             return child.exit_code
         finally:
             await child.end_regardless()

@@ -23,7 +23,9 @@ from atenea_wire.failure import Failure, Kind, denied
 _ROUNDING_USD = 1e-9
 _MESSAGE_MAX, _RAW_MAX = 500, 2000
 _SECRET = re.compile(
-    r"(?i)(\bbearer\s+|(?:key|token|secret|password)[\"']?\s*[=:]\s*[\"']?|://[^\s/:@]+:)[^\s\"'@&]+"
+    r"(?i)(\bbearer\s+|(?:key|token|secret|password)[\"']?\s*[=:]\s*[\"']?"
+    r"|://[^\s/:@]+:(?!\d{1,5}(?![^\s/@]*@|\w)))"  # A URL's password, and not its port
+    r"[^\s\"'@&]+"
 )
 
 

@@ -97,6 +97,7 @@ class Dispatcher:
                 terms.environment,
                 share,
                 terms.session,
+                partial(_charge, outcome),
             )
             effects = {*capability.effects, *_tool_effects(question)}
             paid = built(settings.served_by[implementation.id]).paid
@@ -140,10 +141,14 @@ class Dispatcher:
             tried = await call()
         outcome.attempts.append(tried.attempt)
         if (charged := tried.attempt.charged_usd) is not None:
-            outcome.charged_usd = (outcome.charged_usd or 0) + charged
-            if tried.failure and outcome.charged_usd > question.share_usd:
-                outcome.overspent_usd = outcome.charged_usd - question.share_usd
+            _charge(outcome, charged)
         return tried
+
+
+def _charge(outcome: Outcome, usd: float) -> None:
+    outcome.charged_usd = (outcome.charged_usd or 0) + usd
+    if (over_usd := round(outcome.charged_usd - outcome.share_usd, 9)) > 0:
+        outcome.overspent_usd = over_usd
 
 
 def fail(outcome: Outcome, failure: Failure) -> None:

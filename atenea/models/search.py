@@ -74,6 +74,10 @@ class ModelSearch:
             rows = _rows(await client.ask(turn))
         except Failure as failure:
             raise Charged(failure, meter.total_tokens, meter.usd) from None
+        except asyncio.CancelledError:
+            if meter.usd and question.on_cut:
+                question.on_cut(meter.usd)
+            raise
         kept = await asyncio.to_thread(_as_on_disk, rows, bounds, reviewed, query.context_lines)
         once = {
             (os.path.normpath(os.path.join(root, r["path"])), r["line"], r["column"]): r

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct
@@ -25,6 +25,7 @@ class Question(Struct, frozen=True):
     environment: Mapping[str, str]
     share_usd: float
     session: str | None = None  # The chat that asks, if one does
+    on_cut: Callable[[float], None] | None = None  # Takes what a cancelled call had cost.
 
 
 class Answer(Struct, kw_only=True):

@@ -8,7 +8,6 @@ Only the node's own actor and its supervisor write to it.
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -127,10 +126,11 @@ class Node:
 
         self.watch(check)
         try:
-            with contextlib.suppress(TimeoutError):
-                await (met if timeout_s is None else asyncio.wait_for(met, timeout_s))
-                return True
-            return False
+            if timeout_s is None:  # The usual case, and a thousand at once in a shutdown.
+                await met
+            else:
+                await asyncio.wait([met], timeout=timeout_s)
+            return met.done()
         finally:
             self.unwatch(check)
 

@@ -83,3 +83,21 @@ def test_a_late_search_that_ignores_sigterm_keeps_its_charge(desk):
     desk.program.write_text(desk.program.read_text().replace("exec", "trap '' TERM; exec"))
     desk.script(used(50), ["listen"], result(None, 0.03), HANG)
     assert desk.json(*ASK, cwd=desk.root)["charged_usd"] == 0.03
+
+
+def test_a_cancelled_search_keeps_its_charge(desk):
+    attach(desk)
+    desk.script(used(50), ["stray"], ["listen"], result(None, 0.03), HANG)
+    running = desk.spawn(*ASK, "--json", cwd=desk.root)
+    eventually(lambda: desk.logged("stray"))
+    running.terminate()
+    run = json.loads(running.communicate()[0])["run"]
+    (line,) = json.loads((desk.state / f"runs/{run}.json").read_text())["steps"]
+    assert (line["verdict"], line["spent_usd"]) == ("canceled", 0.03)
+
+
+def test_nothing_is_spent_before_a_reviewer_that_has_no_model(desk):
+    desk.models(review="")
+    desk.script(result())
+    refused = desk("agent", "reader", "--review", "review", cwd=desk.root, code=2)
+    assert 'write review = "NAME"' in refused.stderr and not desk.logged("pid")

@@ -43,7 +43,8 @@ async def status(context: Context, call: Call, request: messages.Status) -> None
                 call.print((await _look(context, request))[1], kind=frames.DATA)
             await asyncio.sleep(_REDRAW_MIN_S)
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), _REDRAW_MAX_S - _REDRAW_MIN_S)
+                async with asyncio.timeout(_REDRAW_MAX_S - _REDRAW_MIN_S):
+                    await changed.wait()
     finally:
         context.events.unlisten(wake)
 

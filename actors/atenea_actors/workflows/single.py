@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from atenea import permissions, repositories
 from atenea.confinement import inside
+from atenea.models import roles
 from atenea.render import traces as render
 from atenea.render.status import as_json
 from atenea.settings.agents import AgentType
@@ -43,6 +44,7 @@ async def run_agent(engine: Engine, call: Call, request: RunAgent) -> int:
             raise invalid(f"--{flag} is blank")
     files = tuple(_from_root(repository.root, caller.cwd, file) for file in request.files)
     task = Task(request.objective or agent.summary, request.criterion or _CRITERION, files)
+    roles.require(filter(None, [reviewer]), asker.settings.file.model, asker.environment)
     for each in filter(None, (agent, reviewer)):
         await _consent(call, each, repository.root, request.confirm)
 

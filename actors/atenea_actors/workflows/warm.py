@@ -112,7 +112,8 @@ class _Channel:
         self._on_reply = on_reply
         try:
             socket.send_fds(self._socket, [msgspec.json.encode(order)], [stdin, stdout, stderr])
-            await asyncio.wait_for(problem, _ANSWER_PATIENCE_S)
+            async with asyncio.timeout(_ANSWER_PATIENCE_S):
+                await problem
         except TimeoutError:
             self._node.tell(_STUCK)
         finally:
