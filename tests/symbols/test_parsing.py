@@ -178,3 +178,32 @@ def test_a_new_ignore_rule_applies_to_a_directory_that_has_not_changed(chat):
         assert names(chat, "fine") == []
     finally:
         (chat.root / ".gitignore").write_text(FILES[".gitignore"])
+
+
+@pytest.mark.parametrize(
+    ("suffix", "source", "declared"),
+    [
+        (".js", "module.exports = class Svc { go() {} }", ["class Svc", "method Svc.go"]),
+        (".js", "module.exports = function make() { this.a = () => 1 }", ["function make"]),
+        (".js", "module.exports = { run() {}, n: 1 }", ["method run"]),
+        (".js", "exports.start = function () {}; a.b = 1; c = () => 1", ["function start"]),
+        (".js", "Foo.prototype.bar = function () {}", ["method Foo.bar"]),
+        (
+            ".js",
+            "let api = { get() {}, put: () => 1, n: 1 }; f({ no() {} })",
+            ["variable api", "method api.get", "method api.put"],
+        ),
+        (".ts", "export default class { m() {} }", ["class default", "method default.m"]),
+        (
+            ".ts",
+            "let { a: b, c = 1, ...r } = x; if (a) { let no = 1 }",
+            ["variable b", "variable c", "variable r"],
+        ),
+        (".ts", "declare module 'foo' { let z: 1 }", ["module foo", "variable foo.z"]),
+        (".py", "[a, (b, _)], *rest = z", ["variable a", "variable b", "variable rest"]),
+        (".rs", "fn r#type() {}", ["function type"]),
+    ],
+)
+def test_less_usual_declarations(suffix, source, declared):
+    found, _ = declarations(source.encode(), GRAMMARS[suffix])
+    assert [f"{symbol.kind} {symbol.qualified}" for symbol in found] == declared

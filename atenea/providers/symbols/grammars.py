@@ -85,10 +85,11 @@ def _script(loader: str) -> Grammar:
         loader,
         "export_statement lexical_declaration variable_declaration class_body interface_body "
         "enum_body statement_block ambient_declaration expression_statement arrow_function "
-        "function_expression class if_statement else_clause try_statement call_expression "
+        "function_expression class object if_statement else_clause try_statement call_expression "
         "arguments parenthesized_expression",
-        function="function_declaration generator_function_declaration function_signature",
-        method="method_definition method_signature abstract_method_signature",
+        function="function_declaration generator_function_declaration function_signature "
+        "assignment_expression",
+        method="method_definition method_signature abstract_method_signature pair",
         field="public_field_definition field_definition property_signature",
         variable="variable_declarator",
         interface="interface_declaration",
@@ -112,11 +113,26 @@ LANGUAGES = "Python, Go, Rust, TypeScript and JavaScript"
 KINDS = sorted({kind for grammar in GRAMMARS.values() for kind in grammar.kinds.values()})
 _TYPES = ("class", "trait", "impl", "interface")  # A function in one of these is a method.
 _LAMBDAS = ("arrow_function", "function_expression", "generator_function")
+_BRANCHES = ("if_statement", "else_clause", "try_statement")
 _REFINED = {"struct_type": "struct", "interface_type": "interface", "class": "class"}
-_PATTERNS = ("pattern_list", "tuple_pattern", "list_pattern", "object_pattern", "array_pattern")
+_PATTERNS = (
+    "pattern_list",
+    "tuple_pattern",
+    "list_pattern",
+    "object_pattern",
+    "array_pattern",
+    "rest_pattern",
+    "list_splat_pattern",
+)
+_PARTS = {
+    "pair_pattern": "value",
+    "assignment_pattern": "left",
+    "object_assignment_pattern": "left",
+}
+_EXPORTS = (b"module.exports", b"exports")
 _WRAPPERS = ("export_statement", "lexical_declaration", "type_declaration", "decorated_definition")
 _NAME_FIELDS = {"assignment": "left", "type_alias_statement": "left", "impl_item": "type"}
-_NAME_FIELDS["field_definition"] = "property"
+_NAME_FIELDS |= {"field_definition": "property", "pair": "key"}
 _INNER = {"generic_type": "type", "reference_type": "type", "scoped_type_identifier": "name"}
 _TYPE_NAME = re.compile(rb"(\w+)\s*(?:[<\[].*)?\Z", re.DOTALL)
 _PROSE = re.compile(r"[^\s/*#!].*")
@@ -140,17 +156,27 @@ def declarations(text: bytes, grammar: Grammar) -> tuple[list[Symbol], bool]:
         holder, owner, local = pending.pop()
         for node in holder.named_children:
             type = node.type
-            if type in grammar.holders:
-                pending.append((node, owner, local or type in _LAMBDAS))
+            if type == "object" and (
+                local or holder.type in ("arguments", "parenthesized_expression")
+            ):
+                continue  # A value in passing, which has no name to find its methods by
+            if type == "class" and holder.type == "export_statement":
+                found.append(_symbol(text, node, holder.children[1], "class", owner))  # `default`
+                pending.append((node, found[-1], False))
+            elif type in grammar.holders:
+                in_block = type == "statement_block" and holder.type in _BRANCHES
+                pending.append((node, owner, local or in_block or type in _LAMBDAS))
             elif kind := grammar.kinds.get(type) or _bare_variant(holder, type):
                 kind = _refined(kind, node, holder, owner)
-                if local and kind in ("variable", "constant"):
+                if local and (kind in ("variable", "constant") or type == "assignment_expression"):
                     continue
                 named = [_symbol(text, node, name, kind, owner) for name in _names(node)]
                 found += named
                 if named:
                     inner = owner if type == "assignment" else named[0]  # As in a = b = 1
                     pending.append((node, inner, kind in ("function", "method")))
+                elif type == "assignment_expression" and _text(node, "left") in _EXPORTS:
+                    pending.append((node, owner, False))
     found.sort(key=lambda symbol: (symbol.line, symbol.column))
     return found, root.has_error
 
@@ -168,6 +194,10 @@ def _refined(kind: str, node: Node, holder: Node, owner: Symbol | None) -> str:
             kind = _REFINED[value.type]
         elif (keyword := holder.child_by_field_name("kind")) and keyword.type == "const":
             kind = "constant"
+    elif node.type == "assignment_expression":
+        value = node.child_by_field_name("right")
+        kind = "method" if b".prototype." in _text(node, "left") else kind
+        kind = "class" if value and value.type == "class" else kind
     if owner and owner.kind in _TYPES:
         return {"function": "method", "variable": "field"}.get(kind, kind)
     return kind
@@ -176,13 +206,39 @@ def _refined(kind: str, node: Node, holder: Node, owner: Symbol | None) -> str:
 def _names(node: Node) -> Iterator[Node]:
     if node.type == "property_identifier":
         yield node
+    if node.type in ("assignment_expression", "pair"):  # These declare only functions and classes.
+        value = node.child_by_field_name("value") or node.child_by_field_name("right")
+        if not value or value.type not in (*_LAMBDAS, "class"):
+            return
+        if left := node.child_by_field_name("left"):
+            whole = left.text in _EXPORTS
+            yield from (value if whole else left).children_by_field_name(
+                "name" if whole else "property"
+            )
     for name in node.children_by_field_name(_NAME_FIELDS.get(node.type, "name")):
         while name.type in _INNER and (inner := name.child_by_field_name(_INNER[name.type])):
             name = inner
         if name.type in _PATTERNS:
-            yield from (each for each in name.named_children if "identifier" in each.type)
+            yield from _bound(name)
         elif name.is_named and name.type not in ("attribute", "subscript") and name.text != b"_":
             yield name
+
+
+def _bound(pattern: Node) -> Iterator[Node]:
+    """The names that a destructuring binds."""
+    parts = list(pattern.named_children)
+    for part in parts:  # It grows as it is walked.
+        if part.type in _PATTERNS:
+            parts += part.named_children
+        elif part.type in _PARTS:
+            parts += part.children_by_field_name(_PARTS[part.type])
+        elif "identifier" in part.type and part.text != b"_":
+            yield part
+
+
+def _text(node: Node, field: str) -> bytes:
+    child = node.child_by_field_name(field)
+    return (child.text or b"") if child else b""
 
 
 def _symbol(text: bytes, node: Node, name: Node, kind: str, owner: Symbol | None) -> Symbol:
@@ -192,7 +248,10 @@ def _symbol(text: bytes, node: Node, name: Node, kind: str, owner: Symbol | None
     parent = owner.qualified if owner else ""
     if (receiver := node.child_by_field_name("receiver")) and receiver.text:
         parent = _type_name(receiver.text.strip(b"()"))
-    written = name.text or b""
+    if node.type == "assignment_expression" and (left := _text(node, "left")) not in _EXPORTS:
+        held_by = left.rpartition(b".")[0].removesuffix(b".prototype")
+        parent = parent if held_by in _EXPORTS else held_by[:200].decode(errors="replace")
+    written = (name.text or b"").removeprefix(b"r#").strip(b"'\"")
     plain = node.type not in ("impl_item", "type_alias_statement")
     end_row, end_offset = node.end_point
     return Symbol(
