@@ -30,7 +30,8 @@ def run_core(build: Callable[[Spawner], Node], tenure: Tenure) -> int:
 
 async def _serve(build: Callable[[Spawner], Node], tenure: Tenure) -> int:
     loop = asyncio.get_running_loop()
-    root = build(Spawner(tenure))
+    root = build(spawner := Spawner(tenure))
+    spawner.is_leaving = lambda: root.state is Phase.STOPPING
     actor.start(root)
     for signum in stop_signals():
         loop.add_signal_handler(signum, actor.ask_to_stop, root)

@@ -382,9 +382,10 @@ class ProcessActor(Actor[P]):
             await node.spawner.sweep_abandoned()  # The lock is also freed by a kill.
 
     def _unclaim(self) -> None:
-        if self._claimed:
+        # Dropping one lock takes time in proportion to their number, and an exit drops them all.
+        if self._claimed and not self.node.spawner.is_leaving():
             self.node.spawner.claim(self._claimed, take=False)
-            self._claimed = None
+        self._claimed = None
 
     def _look_around(self) -> None:
         self.apply(lifecycle.Leased(bool(self.node.leases)))

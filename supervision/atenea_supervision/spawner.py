@@ -49,6 +49,7 @@ class Spawner:
         self._serials = itertools.count()
         self._home = os.open(".", os.O_PATH)
         self._null = os.open(os.devnull, os.O_RDONLY)
+        self.is_leaving: Callable[[], bool] = lambda: False  # Whether the whole tree is stopping
         self._frozen: set[int] = set()
         self._slice_ends_s: float | None = None
         self._queue: deque[asyncio.Future[None]] = deque()
