@@ -123,6 +123,12 @@ def as_needed(newest: Callable[[int], Sequence[T]], first: int) -> Iterator[T]:
 def encode(answer: object, secrets: Collection[str]) -> bytes:
     """Its texts lose their escape codes, and any of `secrets`."""
     whole = msgspec.json.encode(answer)
+    cleaned = _cleaned(whole, secrets)
+    # A secret that was partly in colour is whole only now.
+    return _cleaned(cleaned, secrets) if b"\\u001b" in whole else cleaned
+
+
+def _cleaned(whole: bytes, secrets: Collection[str]) -> bytes:
     # Most answers hold neither, which a search of the bytes settles at once.
     present = [secret for secret in secrets if msgspec.json.encode(secret)[1:-1] in whole]
     controls = (b"\\u", b"\\r", b"\\b", b"\\f", b"\x7f")

@@ -11,6 +11,7 @@ from msgspec import structs
 
 from atenea.dashboard.answers import Answer, Query, as_needed, page
 from atenea.dashboard.frugal import frugal
+from atenea.dashboard.secrets import QUOTING
 from atenea.store import receipts_query
 from atenea.store.receipts import Receipt
 
@@ -47,7 +48,8 @@ def chat(query: Query) -> dict[str, Any] | None:
 
 def _select(query: Query, limit: int) -> list[Receipt]:
     filters = {k: getattr(query, k) or None for k in ("tool", "server", "chat", "verdict", "since")}
-    return _read(**filters, limit=limit)
+    found = _read(**filters, limit=limit)
+    return [structs.replace(r, failure=None) if r.error_code in QUOTING else r for r in found]
 
 
 def _by_tool(found: Iterable[Receipt]) -> list[dict[str, Any]]:

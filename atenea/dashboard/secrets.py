@@ -16,9 +16,16 @@ from atenea.store.spool import identity
 from atenea_wire.failure import Failure
 
 HIDDEN = "[hidden]"
+QUOTING = ("invalid_input", "not_found")  # Their texts repeat the payload.
 _MIN_CHARS = 8  # Hiding every "1" and "true" would leave no log readable.
 _SECRET_NAME = re.compile("TOKEN|SECRET|PASSW|CREDENTIAL|_KEY$", re.IGNORECASE)
-_SECRET_ARGUMENT = re.compile(r"(?i)[-?&][\w-]*(?:token|secret|password|key)[= ]([^\s&'\"]+)")
+_SECRET_ARGUMENT = re.compile(
+    r"""(?ix) (?: [-?&] [\w-]* (?:token|secret|password|key) [=\ ]  # --api-key X, ?token=X
+        | (?:token|secret|password|[-_]key) (?: = | :\ * )  # API_TOKEN=X, X-Api-Key: X
+        | \b (?:bearer | authorization: \ * (?:basic|token)) \ +
+    ) ['"]? ([^\s&'"]+)"""
+)
+_URL_PASSWORD = re.compile(r"://[^\s/:@]*:([^\s/]+)@")
 _REFERENCE = re.compile(r"\$\{(\w+)")
 
 
@@ -31,7 +38,8 @@ class Secrets:
         self._files = {place(b.env_file, settings.directory) for b in blocks if b.env_file}
         written = _written([settings.file, *blocks])
         inherited = (value for name, value in environment.items() if _SECRET_NAME.search(name))
-        self._fixed = forms([*written, *inherited], environment)
+        passwords = _URL_PASSWORD.findall(" ".join(environment.values()))
+        self._fixed = forms([*written, *inherited, *passwords], environment)
 
     def now(self) -> set[str]:
         """An `env_file` may have changed since."""
@@ -47,9 +55,16 @@ def forms(values: Iterable[str], environment: Mapping[str, str]) -> set[str]:
             found.add(substitute(value, environment))
         names = (name for name in _REFERENCE.findall(value) if name not in ("HOME", "PWD"))
         found.update(environment.get(name, "") for name in names)
+    found.update(_URL_PASSWORD.findall(" ".join(found)))
     lines = (line.strip() for value in found for line in value.splitlines())
     bare = (re.sub(r"(?i)^(bearer|basic|token) +", "", line) for line in lines)
     return {value for value in bare if len(value) >= _MIN_CHARS and not _is_undecoded(value)}
+
+
+def in_command(command: str | Iterable[object]) -> list[str]:
+    """What looks like a credential in a command line or a URL."""
+    line = command if isinstance(command, str) else " ".join(map(str, command))
+    return _SECRET_ARGUMENT.findall(line) + _URL_PASSWORD.findall(line)
 
 
 def mask(text: str, secrets: Iterable[str]) -> str:
@@ -84,7 +99,6 @@ def _written(tables: Iterable[object]) -> Iterator[str]:
             elif key in ("token", "api_key"):
                 yield value
             elif key in ("command", "args", "run", "url"):
-                line = value if isinstance(value, str) else " ".join(map(str, value))
-                yield from _SECRET_ARGUMENT.findall(line)
+                yield from in_command(value)
             elif isinstance(value, Struct | tuple):
                 yield from _written([value])

@@ -8,12 +8,13 @@ from typing import Any
 import msgspec
 from msgspec import Struct, structs
 
-from atenea.commission.records import Receipt
+from atenea.commission.records import Receipt, StepReceipt
 from atenea.dashboard import calls, history, workflows
 from atenea.dashboard.answers import Answer, Query, as_needed, page, window
 from atenea.dashboard.errands import Errand
 from atenea.dashboard.frugal import frugal
-from atenea.dashboard.secrets import mask
+from atenea.dashboard.secrets import QUOTING, mask
+from atenea.render.text import harmless
 from atenea.render.traces import as_data
 from atenea.store import backups, commissions, incidents, logs, traces, traces_db
 from atenea_wire.failure import not_found
@@ -39,7 +40,7 @@ def _logs(errand: Errand) -> Answer:
         # A progress bar redraws its line after a carriage return.
         text = line.text.rstrip(b"\r").rpartition(b"\r")[2].decode(errors="replace")
         if len(text) > _LINE_MAX_CHARS:  # Masked first, or the cut could leave half a secret.
-            text = mask(text, errand.hidden)[:_LINE_MAX_CHARS] + "…"
+            text = mask(harmless(text), errand.hidden)[:_LINE_MAX_CHARS] + "…"
         rows.append(_Line(line.stamp.decode().strip(), text))
     return Answer(rows)
 
@@ -72,7 +73,17 @@ def _commissions(directory: str | None, query: Query) -> Answer:
 def _commission(receipt: Receipt) -> dict[str, Any]:
     row = structs.asdict(receipt)
     del row["plan"]  # It holds the payloads.
-    return row | {"steps": [_unanswered(msgspec.to_builtins(step)) for step in receipt.steps]}
+    return row | {"steps": list(map(_step, receipt.steps))}
+
+
+def _step(step: StepReceipt) -> dict[str, Any]:
+    row = _unanswered(msgspec.to_builtins(step))
+    for each in (row, *row.get("attempts", ())):
+        if each.get("failure_kind") in QUOTING:
+            each["failure"] = each["failure_kind"]
+    if step.failure_kind in QUOTING:
+        row.get("review", {}).pop("reason", None)
+    return row
 
 
 def _unanswered(row: dict[str, Any]) -> dict[str, Any]:

@@ -43,7 +43,9 @@ class _Reading:
     def secrets(self) -> set[str]:
         with traces_db.opened() as db:
             steps = runs.graph(db, self.run.id).steps
-        return secrets.forms((value for step in steps for value in step.env.values()), os.environ)
+        written = [value for step in steps for value in step.env.values()]
+        written += secrets.in_command("\n".join(" ".join(step.argv) for step in steps))
+        return secrets.forms(written, os.environ)
 
     @functools.cached_property
     def chart(self) -> dict[str, Any]:
@@ -88,7 +90,7 @@ def reading(db: sqlite3.Connection, name: str) -> _Reading:
 
 
 def answer(query: Query, live: dict[str, Any], hidden: set[str]) -> Answer:
-    """Adds the run's own `env` values to `hidden`."""
+    """Adds the run's own secrets to `hidden`."""
     name, _, part = query.name.partition("/")
     with traces_db.opened() as db:
         if not name:

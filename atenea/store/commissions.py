@@ -32,8 +32,8 @@ def write(directory: str, receipt: Receipt, *, sync: bool) -> None:
         write_atomically(path, data, sync=sync)
 
 
-def read(directory: str, run_id: str) -> Receipt:
-    """One that is not whole JSON, as a power cut can leave it, is renamed to `.torn`."""
+def read(directory: str, run_id: str, *, set_aside: bool = False) -> Receipt:
+    """`set_aside` renames to `.torn` one that is not whole JSON, as a power cut can leave it."""
     path = f"{directory}/{run_id}.json"
     if not _ID.fullmatch(run_id) or not os.path.exists(path):
         raise not_found(f'no commission has the id "{run_id[:80]}"; see `atenea resume --list`')
@@ -45,8 +45,9 @@ def read(directory: str, run_id: str) -> Receipt:
     except msgspec.ValidationError as error:
         raise invalid(f"{path} is not a receipt that this version can resume: {error}") from None
     except ValueError:
-        os.rename(path, f"{path}.torn")
-        raise invalid(f"{path} is damaged, and was set aside as {run_id}.json.torn") from None
+        if set_aside:
+            os.rename(path, f"{path}.torn")
+        raise invalid(f"{path} is damaged: it is not whole JSON") from None
 
 
 def newest_first(directory: str) -> Iterator[Receipt]:
@@ -66,7 +67,7 @@ def expire(directory: str, before_s: float) -> int:
             if name.endswith(".tmp") and written_s < time.time() - _DRAFT_MAX_AGE_S:
                 os.unlink(path)
             elif name.endswith(".json") and written_s < before_s:
-                receipt = read(directory, name.removesuffix(".json"))
+                receipt = read(directory, name.removesuffix(".json"), set_aside=True)
                 if receipt.closed and receipt.verdict != "canceled":
                     os.unlink(path)
                     removed += 1

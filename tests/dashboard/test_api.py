@@ -1,14 +1,16 @@
 """One service with a little of everything in it, read through the API."""
 
+import contextlib
 import json
 import os
 import signal
+import socket
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from atenea.dashboard import access, errands
 from dashboard_harness import NODE, Dashboard
-from harness import block, gone, process, walk
+from harness import PATIENCE_S, block, gone, process, walk
 from mcp_harness import Client, backend
 from planning import OK, agent_type, plan, step, task
 
@@ -29,6 +31,10 @@ def test_the_api(atenea, subtests):
         providers_are_ranked_and_costed,
         prometheus_reads_the_metrics,
         no_secret_is_served,
+        a_failure_does_not_quote_the_payload,
+        a_damaged_receipt_is_left_alone,
+        silent_connections_do_not_pile_up,
+        waiting_questions_do_not_pile_up,
         only_the_token_opens_it,
         only_its_own_hosts_are_served,
         events_resume_after_a_drop,
@@ -58,7 +64,7 @@ def populate(atenea):
     )
     steps = [
         step("first", 'echo "got $B"', env={"B": "canary-step"}),
-        step("second", "exit 3", needs=["first"], retries=1),
+        step("second", "exit 3 # --token canary-command", needs=["first"], retries=1),
         step("third", needs=["second"]),
         task("agent", budget_usd=0.5),
     ]
@@ -93,6 +99,7 @@ def the_overview_names_trouble_and_its_mending(atenea, board, run):
 def a_run_is_as_workflow_show_has_it(atenea, board, run):
     served = board.data(f"workflows/{run['id']}")
     assert [step.pop("exit_code") for step in served["steps"]] == [0, 3, None, None]
+    run["steps"][1]["does"] = run["steps"][1]["does"].replace("canary-command", "[hidden]")
     assert served["steps"] == [
         {key: value for key, value in step.items() if key != "result"} for step in run["steps"]
     ]
@@ -169,6 +176,50 @@ def no_secret_is_served(atenea, board, run):
         assert "canary" not in text and board.token not in text, route
 
 
+def a_failure_does_not_quote_the_payload(atenea, board, run):
+    asked = {"query": "x", "scope": ["canary-scope"], "repository": "shop"}
+    assert "canary-scope" in str(Client(atenea).call("code.search", **asked))
+    for route in ("calls", "tools", "sessions", "runs"):
+        text = json.dumps(board.data(route))
+        assert "not_found" in text and "canary" not in text, route
+
+
+def a_damaged_receipt_is_left_alone(atenea, board, run):
+    (damaged := atenea.state / f"runs/29990101T000000-{'0' * 32}.json").write_text("{")
+    assert board.data("runs?limit=1") and board.data("spending")
+    assert "is damaged" in board.api(f"runs/{damaged.stem}", 400)["error"]
+    assert damaged.read_text() == "{"
+
+
+def connected(held, board):
+    return held.enter_context(socket.create_connection(("127.0.0.1", board.port), PATIENCE_S))
+
+
+def silent_connections_do_not_pile_up(atenea, board, run):
+    with contextlib.ExitStack() as held:
+        oldest = connected(held, board)
+        for _ in range(6):
+            for _ in range(50):
+                connected(held, board)
+            assert board.fetch("/healthz").status == 200
+        assert oldest.recv(1) == b""
+
+
+def waiting_questions_do_not_pile_up(atenea, board, run):
+    board.data("backups")
+    os.kill(reader := atenea.node(NODE)["pid"], signal.SIGSTOP)
+    head = f"HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {board.token}\r\n\r\n"
+    with contextlib.ExitStack() as held:
+        held.callback(os.kill, reader, signal.SIGCONT)
+        for number in range(128):
+            last = connected(held, board)
+            last.sendall(f"GET /api/v1/backups?q={number} {head}".encode())
+            board.fetch("/healthz")
+        assert "waiting already" in board.api("backups", 503)["error"]
+        os.kill(reader, signal.SIGCONT)
+        assert last.recv(12) == b"HTTP/1.1 200"
+
+
 def only_the_token_opens_it(atenea, board, run):
     def status(path="/api/v1/overview", **headers):
         return board.fetch(path, headers, token=False).status
@@ -183,6 +234,9 @@ def only_the_token_opens_it(atenea, board, run):
     assert status(Authorization="Bearer é") == log_in("wrong").status == 401
     assert log_in(board.token, Origin="http://127.0.0.1:1").status == 403
     assert log_in("x" * 5000).status == log_in(1).status == 400
+    nested = '{"a":' + "[" * 4000
+    assert board.fetch("/api/v1/auth/login", {}, "POST", nested, token=False).status == 400
+    assert status("http://localhost") == 404
     cookie = log_in(board.token).getheader("Set-Cookie")
     assert "HttpOnly" in cookie and "SameSite=Strict" in cookie and board.token not in cookie
     assert status(Cookie=cookie.partition(";")[0]) == 200

@@ -84,6 +84,27 @@ def test_secrets_are_hidden_in_texts_and_names_are_kept():
     }
 
 
+def test_a_secret_that_is_partly_in_colour_is_hidden():
+    assert answers.encode("ab\x1b[31mcd\x1b[mefgh", {"abcdefgh"}) == b'"[hidden]"'
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        """run = "x --token='abcdefgh'" """,
+        """run = "curl -H 'Authorization: Bearer abcdefgh'" """,
+        """run = "curl -H 'X-Api-Key: abcdefgh'" """,
+        'run = "env API_TOKEN=abcdefgh x"',
+        'run = "psql postgres://me:abcdefgh@db/shop"',
+        'run = "x"\nenv = { DATABASE = "postgres://me:abcdefgh@db/shop" }',
+    ],
+)
+def test_credentials_are_found_where_people_write_them(written):
+    head = 'contract = "3.6.0"\n[[process]]\nid = "a"\nlifecycle = "once"\n'
+    settings = load.parse(head + written, None)
+    assert "abcdefgh" in secrets.Secrets(settings, {}).now()
+
+
 def test_a_page_is_not_shifted_by_new_rows():
     def rows(newest):
         found = [{"id": str(number)} for number in range(newest, 0, -1)]

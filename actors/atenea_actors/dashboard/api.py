@@ -19,10 +19,11 @@ from atenea_actors.dashboard.feed import Feed
 from atenea_actors.dashboard.live import Live
 from atenea_actors.dashboard.reader import Reader
 from atenea_supervision.node import Node
-from atenea_wire.failure import Failure, not_found
+from atenea_wire.failure import Failure, not_found, unavailable
 
 _REST_FACTOR = 20  # A question rests for this many times what its answer cost,
 _REST_MAX_S = 0.5  # but a change must still show within a second.
+_WAITING_MAX = 128  # A question is kept even when whoever asked has left.
 _GROUPS = {"sessions": "chats", "workflows": "workflows"}  # Whose live members a route needs
 _TAKES_NAME = {"tree", "catalog", *errands.ROUTES}.difference(errands.LISTS)
 
@@ -70,6 +71,8 @@ class Api:
         if query.route not in routes or (query.name and query.route not in _TAKES_NAME):
             raise not_found(f"there is no such route; choose from {', '.join(routes)}")
         if query not in self._due:
+            if len(self._tasks) >= _WAITING_MAX:
+                raise unavailable(f"{_WAITING_MAX} questions are waiting already; ask again")
             self._due[query] = task = asyncio.create_task(self._after_rest(query))
             self._tasks.add(task)
             task.add_done_callback(self._forget)

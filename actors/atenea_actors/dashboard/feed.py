@@ -58,7 +58,8 @@ class Feed:
                 await asyncio.sleep(_GATHER_S)
             else:
                 try:
-                    await asyncio.wait_for(news.wait(), min(left_s, _HEARTBEAT_S))
+                    async with asyncio.timeout(min(left_s, _HEARTBEAT_S)):
+                        await news.wait()
                 except TimeoutError:
                     yield b": heartbeat\n\n"
 

@@ -82,7 +82,8 @@ class Reader:
                 (size,) = LENGTH.unpack(await source.readexactly(LENGTH.size))
                 self._settle(msgspec.msgpack.decode(await source.readexactly(size), type=Result))
             try:
-                self._asked = await asyncio.wait_for(self._queue.get(), _IDLE_S)
+                async with asyncio.timeout(_IDLE_S):
+                    self._asked = await self._queue.get()
             except TimeoutError:
                 return
             if source.at_eof():  # It was killed while idle, which is no fault of this errand's.

@@ -48,6 +48,7 @@ _IDLE_MAX_S = 75.0
 _CHUNK_BYTES = 64 << 10
 _LOGIN_MAX_BYTES = 4096
 _STREAMS_MAX = 128
+_CONNECTIONS_MAX = 256  # To a listener. They need no token, and use up the core's descriptors.
 _TICKETS_KEPT = 256
 _GOODBYE_S = 0.1
 
@@ -82,8 +83,14 @@ class Server:
             logger=logger,
             keepalive_timeout=_IDLE_MAX_S,
         )
+
+        def accept() -> asyncio.Protocol:
+            for oldest in server.connections[: 1 - _CONNECTIONS_MAX]:
+                oldest.force_close()
+            return server()
+
         self.api.tokens.add(door.token)
-        listening = await asyncio.get_running_loop().create_server(server, sock=sock, ssl=tls)
+        listening = await asyncio.get_running_loop().create_server(accept, sock=sock, ssl=tls)
         self._listening.append((listening, server))
 
     async def close(self) -> None:
@@ -140,7 +147,7 @@ class Server:
 
     def _file(self, door: Door, request: web.BaseRequest) -> web.Response:
         """The page holds no data, so it is open to all. Its link's token is traded at once."""
-        _, first, rest = (request.path + "/").split("/", 2)
+        first, _, rest = request.path.removeprefix("/").partition("/")
         if first == "static" and (name := rest.rstrip("/")) in self._files:
             return _response(self._files[name], _TYPES[name.rpartition(".")[2]])
         if request.path != "/" and first not in _PAGES.split():
@@ -163,9 +170,10 @@ class Server:
         if not 0 < (request.content_length or 0) <= _LOGIN_MAX_BYTES:
             raise _Refusal(400, f'send {{"token": "..."}}, in at most {_LOGIN_MAX_BYTES} bytes')
         try:
-            body = await asyncio.wait_for(request.read(), _UNREAD_MAX_S)
+            async with asyncio.timeout(_UNREAD_MAX_S):
+                body = await request.read()
             token = msgspec.json.decode(body, type=_Login).token
-        except (ValueError, TimeoutError):
+        except (ValueError, RecursionError, TimeoutError):
             raise _Refusal(400, 'send {"token": "..."} as JSON') from None
         if not door.takes(token):
             raise _Refusal(401, "that is not the token")
