@@ -42,7 +42,11 @@ def boom(_):
 def on_the_loop(test):
     @functools.wraps(test)
     def run(*args, **kwargs):
-        uvloop.run(asyncio.wait_for(test(*args, **kwargs), 20))
+        async def bounded():
+            async with asyncio.timeout(20):
+                await test(*args, **kwargs)
+
+        uvloop.run(bounded())
 
     return run
 
