@@ -11,11 +11,10 @@ from collections import deque
 from collections.abc import Iterable
 
 from atenea import names, paths
-from atenea.cli import offline, terminal
+from atenea.cli import offline, terminal, thin
 from atenea.render.status import as_json
 from atenea.render.text import harmless
-from atenea.store import logs
-from atenea.store.logs import Line, Reader
+from atenea.store.logs import Line, Reader, merged, on_disk
 from atenea_wire.failure import Failure, Kind, invalid
 from atenea_wire.messages import Named
 
@@ -24,12 +23,33 @@ _RUNS_SEARCHED = 20
 _KINDS_WITH_OUTPUT = ("process", "mcp", "log")
 
 
+def logs(
+    config: str | None,
+    names: list[str],
+    *,
+    follow: bool = False,
+    lines: str | None = None,
+    timestamps: bool = False,
+    path: bool = False,
+    json: bool = False,
+) -> int:
+    if not names:
+        raise invalid("logs needs a NAME; `atenea status` lists them")
+    last = None if lines is None else thin.how_many(lines)
+    selection = Selection(config, names)
+    if path:
+        print_paths(selection, json)
+    else:
+        print_logs(selection, last, follow=follow, timestamps=timestamps, json=json)
+    return 0
+
+
 class Selection:
     """The logs that some names mean. A group means all under it, even those yet to appear."""
 
     def __init__(self, config: str | None, wanted: list[str]) -> None:
         known = {entry.path: entry for entry in offline.known_names(config)}
-        for path in logs.on_disk(but="workflows"):
+        for path in on_disk(but="workflows"):
             known[path] = Named(path, "log", known[path].family if path in known else None)
             while path := path.rpartition("/")[0]:
                 known.setdefault(path, Named(path, "supervisor"))
@@ -45,7 +65,7 @@ class Selection:
                 self._roots += steps
                 known |= {path: Named(path, "log") for path in steps}
         if {"workflows", names.ROOT} & set(self._roots):
-            known |= {path: Named(path, "log") for path in logs.on_disk("workflows")}
+            known |= {path: Named(path, "log") for path in on_disk("workflows")}
         self.paths = self._among(p for p, e in known.items() if e.kind in _KINDS_WITH_OUTPUT)
         self.is_single = len(self._roots) == 1 and self.paths == self._roots
         if not self.paths and not any(root.startswith("workflows") for root in self._roots):
@@ -65,7 +85,7 @@ class Selection:
 
     def on_disk(self) -> list[str]:
         whole = {"workflows", names.ROOT} & set(self._roots)
-        return self.paths + logs.on_disk(but="" if whole else "workflows")
+        return self.paths + on_disk(but="" if whole else "workflows")
 
     def of_files(self, files: Iterable[str]) -> list[str]:
         root = paths.state("logs")
@@ -105,7 +125,7 @@ def print_logs(
     readers = {path: Reader(path) for path in selection.paths}
     if follow and last is None:
         last = _FOLLOW_FROM_LAST
-    lines = logs.merged(reader.history(last, whole_lines=follow) for reader in readers.values())
+    lines = merged(reader.history(last, whole_lines=follow) for reader in readers.values())
     printer.print(lines if last is None else deque(lines, last))
     if not follow:
         return
@@ -125,7 +145,7 @@ def print_logs(
         if round_number == 0 or any(map(os.path.isdir, files)):
             files += map(paths.log_file, selection.on_disk())
         touched = [readers.setdefault(path, Reader(path)) for path in selection.of_files(files)]
-        printer.print(logs.merged(reader.news() for reader in touched))
+        printer.print(merged(reader.news() for reader in touched))
 
 
 class _Printer:

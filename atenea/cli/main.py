@@ -20,12 +20,15 @@ _SHORTCUTS = {
     "restart": "thin",
     "reload": "thin",
     "shutdown": "thin",
+    "events": "thin",
+    "logs": "logs",
     "run": "service",
     "mcp": "bridge",
     "agent": "agent",
     "workflow run": "workflow",
     "workflow show": "workflow",
 }
+_SHORT_FLAGS = {"-f": "--follow", "-n": "--lines", "-t": "--timestamps"}
 # The modules of these read the words themselves.
 _OWN_SHORTCUTS = dict.fromkeys(("ask", "select", "metrics"), "asking")
 
@@ -100,7 +103,7 @@ def _shortcut(words: list[str]) -> int | None:
     rest = iter(words[length:])
     for word in rest:
         flag, equals, value = word.partition("=")
-        keyword = flag.removeprefix("--").replace("-", "_")
+        keyword = _SHORT_FLAGS.get(flag, flag).removeprefix("--").replace("-", "_")
         if not word.startswith("-"):
             names.append(word)
         elif defaults.get(keyword) is False and not equals:

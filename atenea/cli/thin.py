@@ -15,6 +15,7 @@ from atenea_wire import frames, presence
 from atenea_wire.client import Call, Interrupted, NotRunning
 from atenea_wire.failure import Failure, Kind, invalid
 
+_EVENTS_SHOWN = 1000
 _HOME_AND_CLEAR = b"\x1b[H\x1b[J"
 
 
@@ -98,6 +99,24 @@ def _watch(config: str | None, names: list[str], json: bool) -> int:
 
             redraw(offline.picture(offline.look(config, names, NotRunning()), names, json).encode())
             time.sleep(0.5)
+
+
+def events(
+    config: str | None,
+    names: list[str],
+    *,
+    follow: bool = False,
+    lines: str | None = None,
+    json: bool = False,
+) -> int:
+    last = _EVENTS_SHOWN if lines is None else how_many(lines)
+    return relay("events", names=names, last=last, follow=follow, json=json, screen=screen())
+
+
+def how_many(lines: str) -> int:
+    if not (lines.isascii() and lines.isdigit() and len(lines) < 16):
+        raise invalid(f'--lines: write a number from 0 up, not "{lines}"')
+    return int(lines)
 
 
 def start(config: str | None, names: list[str], *, json: bool = False) -> int:

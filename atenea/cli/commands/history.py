@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from atenea.cli import terminal, thin
+from atenea.cli import thin
 from atenea.cli.commands.options import AnyNames, Follow, Json, Names
 from atenea_wire.failure import invalid
 
@@ -17,23 +17,21 @@ def logs(
     names: Names,
     follow: Follow = False,
     lines: Annotated[
-        int | None,
-        typer.Option("--lines", "-n", min=0, metavar="N", help="Only the last N lines."),
+        str | None,
+        typer.Option("--lines", "-n", metavar="N", help="Only the last N lines."),
     ] = None,
     timestamps: Annotated[
         bool, typer.Option("--timestamps", "-t", help="Begin each line with its time.")
     ] = False,
     path: Annotated[bool, typer.Option("--path", help="Print where the logs are.")] = False,
     json: Json = False,
-) -> None:
+) -> int:
     """Print the output of processes or steps, merged by time."""
     from atenea.cli import logs as printing
 
-    selection = printing.Selection(context.obj, names)
-    if path:
-        printing.print_paths(selection, json)
-    else:
-        printing.print_logs(selection, lines, follow=follow, timestamps=timestamps, json=json)
+    return printing.logs(
+        context.obj, names, follow=follow, lines=lines, timestamps=timestamps, path=path, json=json
+    )
 
 
 @app.command()
@@ -41,15 +39,13 @@ def events(
     names: AnyNames = None,
     follow: Follow = False,
     lines: Annotated[
-        int, typer.Option("--lines", "-n", min=0, metavar="N", help="Begin with the last N.")
-    ] = 1000,
+        str | None,
+        typer.Option("--lines", "-n", metavar="N", help="Begin with the last N. Default: 1000."),
+    ] = None,
     json: Json = False,
 ) -> int:
     """Print changes of state, with their reasons."""
-    view = terminal.screen()
-    return thin.relay(
-        "events", names=names or [], last=lines, follow=follow, json=json, screen=view
-    )
+    return thin.events(None, names or [], follow=follow, lines=lines, json=json)
 
 
 @app.command()
