@@ -115,7 +115,7 @@ def events(
 
 def how_many(lines: str) -> int:
     if not (lines.isascii() and lines.isdigit() and len(lines) < 16):
-        raise invalid(f'--lines: write a number from 0 up, not "{lines}"')
+        raise invalid(f'invalid value for --lines: write a number from 0 up, not "{lines}"')
     return int(lines)
 
 
