@@ -1,6 +1,9 @@
 import pytest
 
+from atenea_supervision import backfill
 from harness import Atenea
+
+backfill.supply()
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from importlib import import_module
 
+from atenea_supervision import backfill
 from atenea_wire.failure import EXIT_CODES, Failure, Kind
 
 # The functions that typer would call for these commands. Their keyword arguments are the flags.
@@ -34,6 +35,7 @@ _OWN_SHORTCUTS = dict.fromkeys(("ask", "select", "metrics"), "asking")
 
 
 def main() -> None:
+    backfill.supply()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):  # None, if it was closed
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -15,6 +15,10 @@ import signal
 import struct
 from collections.abc import Callable, Iterable
 
+from atenea_supervision import backfill
+
+backfill.supply()
+
 RLIMIT_LOCKS = 10
 _PR_SET_CHILD_SUBREAPER = 36
 _LOCKS_LINE = b"Max file locks"

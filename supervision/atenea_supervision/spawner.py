@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
-from atenea_supervision import claims, linux
+from atenea_supervision import backfill, claims, linux
 from atenea_supervision.child import Child, Drain, Stopping
 from atenea_supervision.journal import SERIAL_BITS, sweep_abandoned
 from atenea_supervision.keeper import Tenure
@@ -134,9 +134,9 @@ class Spawner:
         unmarked = linux.set_mark(mark)
         try:
             program = _find(command.argv[0], env.get("PATH", os.defpath))
-            return os.posix_spawn(
+            return backfill.posix_spawn(
                 program,
-                list(command.argv),
+                command.argv,
                 env,
                 file_actions=[(os.POSIX_SPAWN_DUP2, fd, to) for to, fd in enumerate(streams)],
                 setsid=True,
