@@ -19,16 +19,17 @@ from atenea import paths
 from atenea.confinement import inside
 from atenea.settings.upkeep import BASE_NAME
 from atenea.store import backups
-from atenea.store.backups import Manifest
+from atenea.store.backups import Gap, Manifest
 from atenea.store.chores import Copy
-from atenea.store.files import write_atomically
+from atenea.store.files import sync_filesystem, write_atomically
 from atenea.store.spool import Spool, identity
-from atenea_wire.failure import unavailable
+from atenea.store.traces_db import NAME as _TRACES
+from atenea.store.traces_db import PATIENCE_S
+from atenea_wire.failure import Failure
 
 if TYPE_CHECKING:
     from atenea.store.base import Base
 
-_TRACES = "traces.db"
 _SETTINGS = "config/atenea.toml"
 # What is of the moment, what is secret, and databases, which are copied by their engines.
 _LEFT_OUT = re.compile(
@@ -71,36 +72,56 @@ def _take(chore: Copy, directory_fd: int) -> str:
 
 
 class _Snapshot:
+    """A source that cannot be read costs only itself: its last copy stands in, if it has one."""
+
     def __init__(self, directory: str, previous: str | None) -> None:
         self._directory = directory
         self._previous = previous
         self._before = backups.manifest(previous) if previous else Manifest()
+        self._made = {""}  # Directories
         self._manifest = Manifest()
 
     def fill(self, chore: Copy) -> None:
         """What the settings keep outside the state root goes under its default name."""
         root = paths.state()
         if os.path.exists(chore.base) or Spool(chore.base).waiting_bytes():
-            from atenea.store.base import hold
-
-            hold(chore.base, partial(self._add_base, inside(root, chore.base) or BASE_NAME))
+            self._add_base(inside(root, chore.base) or BASE_NAME, chore)
         if os.path.exists(traces := paths.state(_TRACES)):
-            self._add_database(_TRACES, (traces, f"{traces}-wal"), partial(_copy_sqlite, traces))
+            try:
+                self._add_database(
+                    _TRACES, (traces, f"{traces}-wal"), partial(_copy_sqlite, traces)
+                )
+            except sqlite3.DatabaseError as error:
+                self._carry_over(_TRACES, str(error))
         sources = {name: path for name, path in _files(root) if not path.startswith(chore.base)}
         if inside(root, chore.receipts) is None:
             ours = (each for each in _files(chore.receipts, deep=False) if each[0][:8].isdigit())
             sources |= {f"runs/{name}": path for name, path in ours}
         for name, path in sources.items():
-            with contextlib.suppress(FileNotFoundError):  # Retention has just removed it.
-                self._add_file(name, path)
+            self._add_file(name, path)
         if chore.settings_text is not None:
-            write_atomically(self._place(_SETTINGS), chore.settings_text.encode())
+            write_atomically(self._place(_SETTINGS), chore.settings_text.encode(), sync=False)
             self._count(_SETTINGS)
-        write_atomically(self._place(backups.MANIFEST), msgspec.json.encode(self._manifest))
+        data = msgspec.json.encode(self._manifest)
+        write_atomically(self._place(backups.MANIFEST), data, sync=False)
+        sync_filesystem(self._directory)
 
-    def _add_base(self, name: str, base: Base) -> None:
-        self._add_database(name, (base.path, f"{base.path}.wal"), base.copy_to)
-        self._add_file(Spool(name).summary, Spool(base.path).summary)
+    def _add_base(self, name: str, chore: Copy) -> None:
+        from atenea.store.base import hold
+
+        def add(base: Base) -> None:
+            self._add_database(name, (base.path, f"{base.path}.wal"), base.copy_to)
+            self._add_file(summary, Spool(base.path).summary)
+
+        summary = Spool(name).summary
+        try:
+            hold(chore.base, add, chore.patience_s)
+        except (Failure, OSError) as error:
+            why = error.message if isinstance(error, Failure) else str(error)
+            if name in self._manifest.databases:
+                raise  # It was read, so the fault is at this end.
+            if self._carry_over(name, why.removeprefix(f"{chore.base}: ")) and self._link(summary):
+                self._count(summary)
 
     def _add_database(self, name: str, files: tuple[str, ...], copy: Callable[[str], None]) -> None:
         state = [found for found in map(identity, files) if found[2]]
@@ -110,31 +131,57 @@ class _Snapshot:
         self._count(name)
 
     def _add_file(self, name: str, source: str) -> None:
-        status = os.stat(source)
-        was = identity(os.path.join(self._previous, name)) if self._previous else None
-        if not was or was[1:] != (status.st_mtime_ns, status.st_size) or not self._link(name):
-            with open(source, "rb") as original, open(self._place(name), "wb") as copy:
-                shutil.copyfileobj(original, copy)
-                copy.flush()
-                os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
-                os.fsync(copy.fileno())
-        self._count(name)
+        now = identity(source)
+        unchanged = self._previous and now[1:] == identity(f"{self._previous}/{name}")[1:]
+        if unchanged and self._link(name):
+            self._count(name, now[2])
+            return
+        try:
+            original = open(source, "rb", 0)  # noqa: SIM115 - only this failure is the source's
+        except FileNotFoundError:
+            return  # Retention has just removed it.
+        except OSError as error:
+            self._carry_over(name, error.strerror)
+            return
+        with original, open(self._place(name), "wb") as copy:
+            shutil.copyfileobj(original, copy)
+            copy.flush()
+            os.utime(copy.fileno(), ns=(now[1], now[1]))
+            self._count(name, copy.tell())
+
+    def _carry_over(self, name: str, why: str | None) -> bool:
+        """Whether there was an earlier copy."""
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._place(name))
+        taken = None
+        if self._previous and os.path.exists(earlier := f"{self._previous}/{name}"):
+            if not self._link(name):
+                shutil.copy2(earlier, self._place(name))
+            self._count(name)
+            gap = self._before.gaps.get(name)
+            taken = gap.copy_of if gap else os.path.basename(self._previous)
+        self._manifest.gaps[name] = Gap(why or "", taken)
+        return taken is not None
 
     def _link(self, name: str) -> bool:
         """To the last backup's copy. Not every filesystem can."""
+        if not self._previous:
+            return False
         try:
-            os.link(os.path.join(self._previous or "", name), self._place(name))
+            os.link(f"{self._previous}/{name}", self._place(name))
         except OSError:
             return False
         return True
 
     def _place(self, name: str) -> str:
-        os.makedirs(os.path.dirname(path := os.path.join(self._directory, name)), exist_ok=True)
-        return path
+        if (parent := name.rpartition("/")[0]) not in self._made:
+            os.makedirs(f"{self._directory}/{parent}", exist_ok=True)
+            self._made.add(parent)
+        return f"{self._directory}/{name}"
 
-    def _count(self, name: str) -> None:
+    def _count(self, name: str, size_bytes: int | None = None) -> None:
         self._manifest.files += 1
-        self._manifest.size_bytes += os.path.getsize(os.path.join(self._directory, name))
+        self._manifest.size_bytes += size_bytes or os.path.getsize(self._place(name))
 
 
 def _files(directory: str, prefix: str = "", deep: bool = True) -> Iterator[tuple[str, str]]:
@@ -151,10 +198,12 @@ def _files(directory: str, prefix: str = "", deep: bool = True) -> Iterator[tupl
 
 def _copy_sqlite(source: str, target: str) -> None:
     with (
-        contextlib.closing(sqlite3.connect(source, timeout=30)) as original,
+        contextlib.closing(sqlite3.connect(source, PATIENCE_S, isolation_level=None)) as original,
         contextlib.closing(sqlite3.connect(target)) as copy,
     ):
-        try:
-            original.backup(copy)
-        except sqlite3.DatabaseError as error:
-            raise unavailable(f"{source} could not be copied: {error}") from None
+        # `backup` would wait for a lock for ever, and copies damaged pages without a word.
+        original.executescript("BEGIN; SELECT count(*) FROM sqlite_schema")
+        copy.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+        original.backup(copy)
+        if (found := copy.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(f"it is damaged: {found.splitlines()[-1]}")

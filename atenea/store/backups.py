@@ -12,6 +12,7 @@ import msgspec
 
 from atenea.confinement import inside
 from atenea.settings.upkeep import BASE_NAME
+from atenea.store.files import sync_filesystem
 from atenea.store.formats import refuse_newer
 from atenea.store.spool import Spool, read_from
 from atenea_wire import presence
@@ -21,6 +22,14 @@ FORMAT = 1
 MANIFEST = "backup.json"
 NAME_FORMAT = "%Y%m%dT%H%M%SZ"
 PREVIOUS, CURRENT = ".atenea-previous", ".atenea-current"
+_GAPS_SHOWN = 3
+
+
+class Gap(msgspec.Struct, frozen=True):
+    """A file that could not be copied."""
+
+    why: str
+    copy_of: str | None  # The backup whose copy stands in for it
 
 
 class Manifest(msgspec.Struct):
@@ -29,6 +38,17 @@ class Manifest(msgspec.Struct):
     size_bytes: int = 0
     # What each database's files were like when it was copied, to tell if it has changed since.
     databases: dict[str, list[tuple[int, int, int]]] = {}
+    gaps: dict[str, Gap] = {}
+
+    @property
+    def flaw(self) -> str | None:
+        said = [
+            f"{name} could not be copied ({gap.why}), so "
+            + (f"its copy of {gap.copy_of} stands in" if gap.copy_of else "it is missing")
+            for name, gap in self.gaps.items()
+        ]
+        more = [f"and {len(said) - _GAPS_SHOWN:,} more"] * (len(said) > _GAPS_SHOWN)
+        return "; ".join(said[:_GAPS_SHOWN] + more) or None
 
 
 class Listed(msgspec.Struct, frozen=True):
@@ -37,6 +57,7 @@ class Listed(msgspec.Struct, frozen=True):
     age_s: int
     files: int
     size_bytes: int
+    flaw: str | None
 
 
 def names(directory: str) -> list[str]:
@@ -67,7 +88,7 @@ def describe(directory: str) -> list[Listed]:
     for name in names(directory):
         found = manifest(path := os.path.join(directory, name))
         age_s = round(time.time() - (taken_at(name) or 0))
-        rows.append(Listed(name, path, age_s, found.files, found.size_bytes))
+        rows.append(Listed(name, path, age_s, found.files, found.size_bytes, found.flaw))
     return rows
 
 
@@ -99,6 +120,7 @@ def restore(directory: str, name: str, target: str, *, replace: bool) -> None:
         if (found := sum(len(files) for _, _, files in os.walk(draft))) < expected:
             raise invalid(f"{source} has {found:,} of its {expected:,} files; choose another")
         runs.mark_restored(draft)
+        sync_filesystem(draft)
         _refuse_live(target)
         if occupied:
             os.rename(target, target + PREVIOUS)

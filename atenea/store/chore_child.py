@@ -12,6 +12,7 @@ import msgspec
 from atenea.render.text import count
 from atenea.store import chores
 from atenea.store.chores import Done
+from atenea_supervision import backfill
 from atenea_wire.failure import Failure, Kind
 
 _NICENESS = 10
@@ -44,6 +45,7 @@ def perform(chore: chores.Chore) -> Done:
 
 
 def main() -> None:
+    backfill.supply()
     os.umask(0o077)
     os.nice(_NICENESS)
     try:

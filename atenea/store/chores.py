@@ -10,6 +10,7 @@ from atenea_wire.failure import Kind
 
 ARGV = (sys.executable, "-I", "-m", "atenea.store.chore_child")
 LOCK_PATIENCE_S = 5.0
+SPARED_MAX = 1000  # Of the runs past their age that can be resumed, and as many commissions
 
 
 class Flush(Struct, frozen=True, tag=True):
@@ -39,6 +40,7 @@ class Copy(Struct, frozen=True, tag=True):
     base: str
     receipts: str
     settings_text: str | None
+    patience_s: float = LOCK_PATIENCE_S
 
 
 Chore = Flush | Compact | Clear | Expire | Copy

@@ -11,12 +11,23 @@ from collections.abc import Iterator
 import msgspec
 
 from atenea.commission.records import FORMAT, Receipt
+from atenea.store.chores import SPARED_MAX
 from atenea.store.files import write_atomically
 from atenea.store.formats import refuse_newer
+from atenea.store.spool import read_from
 from atenea_wire.failure import Failure, invalid, not_found
 
 _ID = re.compile(r"[0-9]{8}T[0-9]{6}-[0-9a-f]{32}")
 _DRAFT_MAX_AGE_S = 3600
+
+
+class _Ending(msgspec.Struct):
+    format: int
+    closed: bool
+    verdict: str | None
+
+
+_ENDING = msgspec.json.Decoder(_Ending)
 
 
 def new_id() -> str:
@@ -50,16 +61,19 @@ def read(directory: str, run_id: str, *, set_aside: bool = False) -> Receipt:
         raise invalid(f"{path} is damaged: it is not whole JSON") from None
 
 
-def newest_first(directory: str) -> Iterator[Receipt]:
-    for name in sorted(_names(directory), reverse=True):
-        if name.endswith(".json"):
-            with contextlib.suppress(Failure, FileNotFoundError):
+def newest_first(directory: str, *, resumable: bool = False) -> Iterator[Receipt]:
+    for name in _names(directory):
+        with contextlib.suppress(Failure, FileNotFoundError):
+            if name.endswith(".json") and not (resumable and _passed(f"{directory}/{name}")):
                 yield read(directory, name.removesuffix(".json"))
 
 
 def expire(directory: str, before_s: float) -> int:
-    """Remove those that ran to their end before then, and drafts that a kill left."""
-    removed = 0
+    """Remove those last written before then, but for the newest that can be resumed.
+
+    Drafts that a kill left go too.
+    """
+    removed, spared = 0, 0
     for name in _names(directory):
         path = f"{directory}/{name}"
         with contextlib.suppress(Failure, FileNotFoundError):
@@ -67,16 +81,26 @@ def expire(directory: str, before_s: float) -> int:
             if name.endswith(".tmp") and written_s < time.time() - _DRAFT_MAX_AGE_S:
                 os.unlink(path)
             elif name.endswith(".json") and written_s < before_s:
-                receipt = read(directory, name.removesuffix(".json"), set_aside=True)
-                if receipt.closed and receipt.verdict != "canceled":
-                    os.unlink(path)
-                    removed += 1
+                if not _passed(path):
+                    read(directory, name.removesuffix(".json"), set_aside=True)
+                    if (spared := spared + 1) <= SPARED_MAX:
+                        continue
+                os.unlink(path)
+                removed += 1
     return removed
 
 
-def _names(directory: str) -> list[str]:
-    """The directory may be the user's own, so only what bears an id is ours."""
+def _passed(path: str) -> bool:
+    """Most have, and this tells so without building the whole receipt."""
     try:
-        return [name for name in os.listdir(directory) if _ID.match(name)]
+        return _ENDING.decode(read_from(path)) == _Ending(FORMAT, True, "ok")
+    except ValueError:
+        return False
+
+
+def _names(directory: str) -> list[str]:
+    """Newest first. The directory may be the user's own, so only what bears an id is ours."""
+    try:
+        return sorted(filter(_ID.match, os.listdir(directory)), reverse=True)
     except (FileNotFoundError, NotADirectoryError):
         return []

@@ -1,4 +1,4 @@
-"""Writing a whole file so that no reader sees half of it."""
+"""Writing files so that no reader, and no power cut, leaves half of one."""
 
 import contextlib
 import os
@@ -17,3 +17,15 @@ def write_atomically(path: str, data: bytes, *, sync: bool = True, mode: int = 0
         with contextlib.suppress(FileNotFoundError):
             os.unlink(draft)
         raise
+
+
+def sync_filesystem(directory: str) -> None:
+    """For many new files, where a sync of each would take many times as long as their writing."""
+    import ctypes
+
+    fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(fd):
+            raise OSError(code := ctypes.get_errno(), os.strerror(code), directory)
+    finally:
+        os.close(fd)

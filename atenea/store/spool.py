@@ -105,8 +105,11 @@ def rows(data: bytes) -> Iterator[Measurement]:
 
 def read_from(path: str, offset: int = 0) -> bytes:
     try:
-        with open(path, "rb", 0) as file:
-            return os.pread(file.fileno(), max(0, os.fstat(file.fileno()).st_size - offset), offset)
+        fd = os.open(path, os.O_RDONLY)
+        try:
+            return os.pread(fd, max(0, os.fstat(fd).st_size - offset), offset)
+        finally:
+            os.close(fd)
     except OSError:
         return b""
 

@@ -117,3 +117,7 @@ def test_a_backup_on_request_begins_the_wait_for_the_next(atenea):
     details = atenea.node("backup")["details"]
     waited = datetime.fromisoformat(details["next_run"]) - datetime.fromisoformat(before)
     assert waited.total_seconds() > 0.05
+    (atenea.state / "traces.db").write_text("junk" * 100)
+    flaw = "traces.db could not be copied (file is not a database), so it is missing"
+    assert flaw in atenea("backup", "now", code=4).stderr
+    assert flaw in atenea.node("backup")["reason"] and flaw in atenea("backup", "list").stdout

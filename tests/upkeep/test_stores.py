@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import random
+import re
 import signal
 import sqlite3
 import subprocess
@@ -15,12 +16,13 @@ import duckdb
 import msgspec
 import pytest
 
+from atenea.commission import plans
 from atenea.funnel.evidence import Evidence
-from atenea.store import backups, base, chores, incidents, ladder, traces_db
+from atenea.store import backups, base, chores, commissions, incidents, ladder, traces_db
 from atenea.store.chore_child import perform
 from atenea.store.spool import Ledger
 from atenea_wire.failure import Failure
-from capability_harness import measurement
+from capability_harness import EXTENDS, measurement, settings
 
 DAY_S = 86400
 OUTSIDER = (
@@ -71,6 +73,7 @@ def test_flushing_and_the_ladder_change_nothing_that_the_funnel_knows(path):
             ago_s,
             **{key: chance.choice(["", "é'"]) for key in ("subject", "tool_version", "setup")},
             **{key: chance.randrange(3) for key in ("tokens", "out_of_scope", "duration_us")},
+            peak_rss_bytes=chance.choice([None, chance.randrange(1000)]),
         )
         record(path, row)
         expected.learn(row)
@@ -162,14 +165,18 @@ def test_writers_and_a_reader_lose_nothing_to_a_flush_under_them(path):
 
 
 def test_a_locked_base_is_waited_for_and_never_set_aside(path):
-    perform(chores.Flush(path))
+    record(path, measurement())
+    first = perform(copy(path)).path
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", OUTSIDER, path], **pipes) as outsider:
         outsider.stdout.readline()
         record(path, measurement())
         with pytest.raises(Failure, match="has it open; nothing is lost"):
             perform(chores.Flush(path, 0))
-        assert known(Ledger(path)) == 1
+        assert known(Ledger(path)) == 2
+        second = perform(msgspec.structs.replace(copy(path), patience_s=0)).path
+        assert f"its copy of {os.path.basename(first)} stands in" in backups.manifest(second).flaw
+        assert stored(f"{second}/metrics.duckdb") == known(Ledger(f"{second}/metrics.duckdb")) == 1
         outsider.stdin.close()
         assert perform(chores.Flush(path, 30)).count == 1
     assert incidents.read(unread_only=False) == []
@@ -298,10 +305,33 @@ def test_rotation_leaves_alone_what_another_program_keeps_in_the_directory(path)
     assert [each.path for each in backups.describe(copy(path).directory)] == [taken]
 
 
-def test_a_damaged_database_fails_a_backup_by_name(path):
-    record(path, measurement())
-    with open(f"{os.path.dirname(path)}/traces.db", "w") as file:
-        file.write("junk" * 100)
-    with pytest.raises(Failure, match=r"traces\.db could not be copied: file is not a database"):
-        perform(copy(path))
-    assert not os.listdir(copy(path).directory)
+@pytest.mark.parametrize(("offset", "why"), [(0, "not a database"), (8192, "damaged|malformed")])
+def test_a_damaged_database_costs_a_backup_only_itself(path, offset, why):
+    state, directory = os.path.dirname(path), copy(path).directory
+    with contextlib.closing(traces_db.connect()) as db:
+        db.execute("INSERT INTO graphs VALUES ('kept', '')")
+    os.rename(perform(copy(path)).path, f"{directory}/20200101T000000Z")
+    overwrite(offset)(f"{state}/traces.db")
+    incidents.record("test", "written since")
+    os.rename(perform(copy(path, keep=1)).path, f"{directory}/20200102T000000Z")
+    perform(copy(path, keep=1))
+    (only,) = backups.describe(directory)
+    assert re.match(f"traces.db could not be copied .*({why}).* of 20200101T000000Z", only.flaw)
+    backups.restore(directory, only.name, state, replace=True)
+    assert incidents.count_unread() == 1
+    with traces_db.opened() as db:
+        assert db.execute("SELECT run FROM graphs").fetchall() == [("kept",)]
+
+
+def test_retention_spares_the_newest_commissions_that_can_be_resumed(tmp_path, monkeypatch):
+    monkeypatch.setattr(commissions, "SPARED_MAX", 3)
+    receipt = plans.task(settings(EXTENDS), "q", [])
+    for day, verdict in enumerate(["failed", "canceled", "failed", "ok", None, "ok"], 1):
+        receipt.id, receipt.verdict = f"2020010{day}T000000-{0:032}", verdict
+        receipt.closed = verdict is not None
+        commissions.write(tmp_path, receipt, sync=False)
+        os.utime(tmp_path / f"{receipt.id}.json", (day, day))
+    assert commissions.expire(tmp_path, 6) == 2
+    left = [each.verdict for each in commissions.newest_first(tmp_path)]
+    assert left == ["ok", None, "failed", "canceled"]
+    assert [each.verdict for each in commissions.newest_first(tmp_path, resumable=True)] == left[1:]

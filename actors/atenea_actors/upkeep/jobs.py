@@ -173,3 +173,12 @@ class Backup(Upkeep):
             if row.well and self.last_at and time.time() - self.last_at > late_s:
                 row.well, row.hint = False, "atenea backup now"
                 row.reason = "the newest backup is more than two periods old"
+            elif row.well and kept and (flaw := _flaw(f"{table.directory}/{kept[0]}")):
+                row.well, row.reason, row.hint = False, f"in {kept[0]}, {flaw}", "atenea backup now"
+
+
+def _flaw(backup: str) -> str | None:
+    try:
+        return backups.manifest(backup).flaw
+    except Failure as failure:
+        return failure.message

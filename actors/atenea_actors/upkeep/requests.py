@@ -10,13 +10,13 @@ from atenea.render.status import as_json
 from atenea.render.text import harmless
 from atenea.repositories import undeclared
 from atenea.settings.decode import suggestion
-from atenea.store import chores
+from atenea.store import backups, chores
 from atenea_actors.capabilities.runners import runners_of
 from atenea_actors.context import Context
 from atenea_actors.upkeep.jobs import Backup, Flusher
 from atenea_actors.upkeep.rhythm import RAN
 from atenea_wire import commissions as wire
-from atenea_wire.failure import invalid, not_found
+from atenea_wire.failure import invalid, not_found, unavailable
 from atenea_wire.hub import Call
 
 
@@ -88,3 +88,5 @@ async def back_up(context: Context, call: Call, request: wire.BackUp) -> None:
     node.tell(RAN)
     taken = {"name": os.path.basename(path), "path": path}
     call.print(as_json(taken) if request.json else harmless(f"{path}\n"))
+    if flaw := backups.manifest(path).flaw:
+        raise unavailable(f"the rest was backed up, but {flaw}")

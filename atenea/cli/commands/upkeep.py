@@ -69,6 +69,7 @@ def list_(context: typer.Context, json: Json = False) -> None:
             f"{brief(max(0, each.age_s))} ago",
             count(each.files, "file"),
             amount(each.size_bytes),
+            harmless(each.flaw or ""),
         )
         for each in found
     ]
@@ -99,6 +100,8 @@ def restore(
     name = os.path.normpath(name).removeprefix(os.path.join(file.backup.directory, ""))
     backups.restore(file.backup.directory, name, root, replace=replace)
     print(harmless(f"restored {name} to {root}"))
+    if flaw := backups.manifest(os.path.join(file.backup.directory, name)).flaw:
+        print(harmless(f"when it was taken, {flaw}"))
     if root == os.path.realpath(paths.state()):
         receipts = file.orchestrator.checkpoint_dir or paths.state("runs")
         for line in backups.put_in_place(root, file.metrics.base, receipts):
