@@ -109,6 +109,8 @@ class Implementation(Table, frozen=True):
                     f"{key}: use lowercase letters and digits, joined by . _ or -, "
                     "and begin with a letter"
                 )
+        if self.id.startswith("raw."):
+            raise ValueError("id: raw. is a reserved beginning")
         if self.tool is not None and not _TOOL.fullmatch(self.tool):
             raise ValueError('tool: write "raw.<server>.<tool>"')
 

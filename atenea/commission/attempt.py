@@ -67,6 +67,7 @@ async def attempt(
         finally:
             record.duration_ms = round((time.perf_counter() - began_s) * 1000, 3)
         record.tool_version, record.tokens = answer.tool_version, answer.tokens
+        record.peak_rss_bytes = answer.peak_rss_bytes
         _check_charge(record, answer.charged_usd, question.share_usd)
         strays = _review(tried, capability, question)
     except Failure as failure:
@@ -94,6 +95,7 @@ async def attempt(
         setup=setup_of(settings, implementation),
         duration_us=round(record.duration_ms * 1000),
         tokens=record.tokens,
+        peak_rss_bytes=record.peak_rss_bytes,
         ok=tried.failure is None,
         complete=tried.failure is None and tried.answer is not None and not tried.answer.cut,
         failure_kind=record.failure_kind or "",

@@ -1,4 +1,4 @@
-"""A capability's payload, from `--payload` and `--set NAME=VALUE`."""
+"""A capability's payload, from `--payload` or `--set NAME=VALUE`."""
 
 from __future__ import annotations
 
@@ -15,10 +15,12 @@ _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": 
 
 
 def build(capability: Capability, document: str | None, pairs: Sequence[str]) -> dict[str, Any]:
-    """A `--set` outranks the document."""
-    payload = _json(document, "--payload") if document is not None else {}
-    if not isinstance(payload, dict):
-        raise invalid("--payload: the file must hold one JSON object")
+    if document is not None:
+        if pairs:
+            raise invalid("give either --payload, which is every input, or --set")
+        if not isinstance(payload := _json(document, "--payload"), dict):
+            raise invalid("--payload: the file must hold one JSON object")
+        return payload
     typed: dict[str, Any] = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")
@@ -34,7 +36,7 @@ def build(capability: Capability, document: str | None, pairs: Sequence[str]) ->
             raise invalid(f"--set {name}: it is given twice, and only a list may be")
         else:
             typed[name] = _convert(f"--set {name}", kind, text)
-    return payload | typed
+    return typed
 
 
 def _convert(flag: str, kind: str, text: str) -> object:

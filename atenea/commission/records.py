@@ -55,6 +55,7 @@ class Attempt(Struct, omit_defaults=True):
     duration_ms: float
     tool_version: str = ""
     tokens: int = 0
+    peak_rss_bytes: int | None = None
     charged_usd: float | None = None
     failure_kind: str | None = None
     failure: str | None = None
@@ -129,6 +130,7 @@ class StepReceipt(Struct, kw_only=True, omit_defaults=True):
     discoveries: list[Discovery] = []
     duration_ms: float
     tokens: int = 0
+    peak_rss: int | None = None
     tool_version: str = ""
     spent_usd: float | None = None
     spent_usd_known: bool = False

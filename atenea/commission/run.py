@@ -198,6 +198,7 @@ def _line(outcome: Outcome) -> StepReceipt:
         discoveries=outcome.discoveries,
         duration_ms=outcome.spent_ms,
         tokens=sum(attempt.tokens for attempt in outcome.attempts),
+        peak_rss=outcome.attempts[-1].peak_rss_bytes if outcome.attempts else None,
         tool_version=outcome.attempts[-1].tool_version if outcome.attempts else "",
         spent_usd=outcome.charged_usd,
         spent_usd_known=outcome.charged_usd is not None,

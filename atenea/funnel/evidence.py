@@ -55,6 +55,7 @@ class Tally(Struct):
     out_of_scope: int = 0
     complete: int = 0
     accepted: int = 0  # Complete, with nothing out of scope
+    peak_rss_max: int | None = None
     last_seen: float = 0.0
 
 
@@ -89,6 +90,8 @@ class Evidence:
         tally.duration_us_max = max(tally.duration_us_max, row.duration_us)
         tally.out_of_scope += row.out_of_scope
         tally.last_seen = max(tally.last_seen, row.happened_at)
+        if row.peak_rss_bytes is not None:
+            tally.peak_rss_max = max(tally.peak_rss_max or 0, row.peak_rss_bytes)
         if row.ok:
             tally.ok_attempts += 1
             tally.ok_duration_us_sum += row.duration_us

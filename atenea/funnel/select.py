@@ -11,6 +11,7 @@ from msgspec import Struct, field
 from atenea.catalog.model import Capability, Catalog, Constraints, Implementation
 from atenea.funnel.standing import Knowledge, Standing
 from atenea.settings.decode import suggestion
+from atenea.settings.load import Settings
 from atenea.settings.repositories import SCALES, Repository
 from atenea_wire.failure import Failure, Kind, invalid
 
@@ -75,15 +76,15 @@ def select(
         return bool(names)
 
     if not narrow("constraints", lambda each: next(_misfits(each, repository, payload), None)):
-        return _nobody(selection, Kind.NOT_FOUND, served)
+        return _nobody(selection, Kind.NOT_FOUND, knowledge.settings)
     if not narrow("reach", lambda each: unreachable(each) if each.id in served else NO_RUNNER):
-        return _nobody(selection, Kind.UNAVAILABLE, served)
+        return _nobody(selection, Kind.UNAVAILABLE, knowledge.settings)
     standings = {
         name: knowledge.standing(everyone[name], repository.root, subject) for name in names
     }
     down = _barred(standings, knowledge.now, selection.notices)
     if not narrow("health", lambda each: down.get(each.id)):
-        return _nobody(selection, Kind.UNAVAILABLE, served)
+        return _nobody(selection, Kind.UNAVAILABLE, knowledge.settings)
     narrow("quality", lambda _: None)
     selection.ranking, selection.why = _rank([standings[name] for name in names])
     for source, wanted in preferences:
@@ -164,11 +165,15 @@ def _barred(standings: Mapping[str, Standing], now: float, notices: list[str]) -
     return reasons
 
 
-def _nobody(selection: Selection, kind: Kind, served: Mapping[str, str]) -> Selection:
+def _nobody(selection: Selection, kind: Kind, settings: Settings) -> Selection:
     """Names the implementations that have a runner, if any has: those are the ones to mend."""
-    drops = [drop for drop in selection.dropped if drop.implementation in served]
-    drops = drops or selection.dropped
-    reasons = "; ".join(f"{drop.implementation}: {drop.reason}" for drop in drops)
+    drops = [drop for drop in selection.dropped if drop.implementation in settings.served_by]
+    lacking = [drop.implementation for drop in selection.dropped if drop.reason == NO_RUNNER]
+    reasons = "; ".join(
+        f"{drop.implementation}: {drop.reason}" for drop in drops or selection.dropped
+    )
+    if lacking and not drops:
+        reasons = NO_RUNNER + settings.file.orchestrator.how_to_attach(lacking)
     selection.failure_kind = kind
     selection.why = (
         f"nothing can answer {selection.capability} in {selection.repository}: "

@@ -38,6 +38,7 @@ class Answer(Struct, kw_only=True):
     tokens: int = 0
     charged_usd: float | None = None  # None is unmeasured, which is not the same as free.
     tool_version: str = ""
+    peak_rss_bytes: int | None = None  # Filled in by its runner
 
 
 class Charged(Failure):

@@ -8,7 +8,7 @@ from typing import Any
 from atenea.catalog.fields import Field
 from atenea.catalog.model import Capability, Implementation
 from atenea.funnel.evidence import Evidence
-from atenea.render.text import brief, columns, harmless
+from atenea.render.text import amount, brief, columns, harmless
 from atenea.settings.load import Settings
 from atenea.settings.show import plain
 from atenea_supervision.logs import timestamp
@@ -96,6 +96,7 @@ def metrics_data(
                     "mean_ms": round(duration_us / ok / 1000, 3) if ok else None,
                     "max_ms": max(t.duration_us_max for t in tallies) / 1000,
                     "mean_tokens": sum(t.ok_tokens_sum for t in tallies) / ok if ok else None,
+                    "peak_rss_bytes": max(t.peak_rss_max or 0 for t in tallies) or None,
                     "quality": sum(t.accepted for t in tallies) / attempts,
                     "out_of_scope": sum(t.out_of_scope for t in tallies),
                     "last_seen": timestamp(max(t.last_seen for t in tallies)),
@@ -110,9 +111,8 @@ def draw_metrics(data: dict[str, Any]) -> str:
         return "measuring is off; enabled = true under [metrics] turns it on\n"
     if not data["rows"]:
         return "nothing measured yet\n"
-    headings = (
-        "CAPABILITY IMPLEMENTATION REPOSITORY ATTEMPTS FAILED MEAN MAX TOKENS QUALITY VERSION"
-    )
+    headings = "CAPABILITY IMPLEMENTATION REPOSITORY ATTEMPTS FAILED MEAN MAX TOKENS MEMORY"
+    headings += " QUALITY VERSION"
     table = [
         (
             *(row[key] for key in ("capability", "implementation", "repository")),
@@ -121,6 +121,7 @@ def draw_metrics(data: dict[str, Any]) -> str:
             "-" if row["mean_ms"] is None else brief(row["mean_ms"] / 1000),
             brief(row["max_ms"] / 1000),
             "-" if row["mean_tokens"] is None else f"{row['mean_tokens']:,.0f}",
+            amount(row["peak_rss_bytes"]) if row["peak_rss_bytes"] else "-",
             f"{row['quality']:.0%}",
             row["tool_version"],
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Annotated
 
 from msgspec import Meta, structs
@@ -19,11 +19,6 @@ from atenea.settings.mcp import McpServer
 from atenea.settings.processes import Process
 from atenea.settings.values import Duration, check_absolute
 from atenea_wire.failure import invalid
-
-RUNNERS = (
-    *("local", "omp", "claudecode", "codex", "kivgraph", "tokensave", "desktop", "scrapling"),
-    *("android", "serena"),
-)
 
 
 class ResultCache(Table, frozen=True):
@@ -68,12 +63,10 @@ class Orchestrator(Table, frozen=True):
 
     def _unattachable(self, name: str) -> str | None:
         choices = f"; this version has {', '.join(BUILT)}"
-        if name not in RUNNERS:
-            return f"is not a runner{suggestion(name, BUILT) or choices}"
         if name == "serena":
             return "is retired; take it out of the list"
         if name not in BUILT:
-            return f"is not built yet{choices}"
+            return f"is not a runner{suggestion(name, BUILT) or choices}"
         return "is listed twice" if self.runners.count(name) > 1 else None
 
     @property
@@ -89,6 +82,12 @@ class Orchestrator(Table, frozen=True):
     def table(self, runner: str) -> tables.RunnerTable | None:
         """None for a provider that is made of MCP tools."""
         return getattr(self, runner) if runner in self.runners else None
+
+    def how_to_attach(self, implementations: Collection[str]) -> str:
+        """To follow a sentence. Empty if no runner lists any of them."""
+        listing = (r for r in BUILT if {*getattr(self, r).implementations} & {*implementations})
+        names = " or ".join(f'"{runner}"' for runner in listing)
+        return names and f"; add {names} to `runners` under [orchestrator]"
 
     def processes(self) -> dict[str, Process]:
         """Those of the attached runners, by id. Raises `Failure` for a table that is unfit."""

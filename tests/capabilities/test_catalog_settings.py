@@ -5,7 +5,6 @@ import tomli_w
 from msgspec import structs
 
 from atenea.commission import overview
-from atenea.providers.registry import BUILT
 from atenea.settings import load
 from atenea.settings.show import effective
 from atenea_wire.failure import Failure, Kind
@@ -135,7 +134,6 @@ def test_a_bad_table_is_refused_with_its_cause(text, message, monkeypatch):
     assert message in refused.value.message
 
 
-def test_a_runner_that_is_not_built_cannot_be_attached(monkeypatch):
-    monkeypatch.delitem(BUILT, "omp")
-    with pytest.raises(Failure, match='"omp" is not built yet'):
-        settings(EXTENDS, '[orchestrator]\nrunners = ["omp"]')
+def test_an_implementation_cannot_pass_for_a_raw_tool():
+    with pytest.raises(Failure, match="is a reserved beginning"):
+        settings(EXTENDS, '[[implementation]]\nid="raw.a"\nprovider="a"\ncapability="code.search"')

@@ -26,6 +26,8 @@ def test_a_fresh_install_searches_learns_and_explains_without_a_service(atenea):
     assert "measured  quality 100%  3 attempts" in atenea("select", "code.search", cwd=root).stdout
     (row,) = atenea.json("metrics", "--repository", "api")["rows"]
     assert (row["root"], row["attempts"], row["failures"]) == (str(root), 3, 0)
+    atenea(*SEARCH, cwd=root, env={"PATH": ""})  # The built-in search, which outlives a reading
+    assert 4 << 20 < atenea.json("metrics")["rows"][-1]["peak_rss_bytes"] < 40 << 20
 
 
 def test_a_repository_that_holds_ateneas_own_directories_does_not_show_them(atenea):
@@ -55,7 +57,7 @@ def test_the_service_answers_refuses_and_shows_what_it_did(atenea):
         ((*SEARCH, "--confirm"), 5, "needs a terminal"),
         ((*SEARCH, "--set", "scope=\udcff"), 2, "is not UTF-8"),
         ((*SEARCH, "--set", "scope=.."), 6, "outside the repository"),
-        (("select", "web.fetch"), 4, "no attached runner"),
+        (("select", "web.fetch"), 4, 'no attached runner serves it; add "scrapling" to'),
         (("metrics", "clear"), 2, "either --all"),
         (("metrics", "clear", "--capability", "code.serch"), 3, 'did you mean "code.search"'),
         (("metrics", "--implementation", "nope"), 3, "declared or measured"),

@@ -341,12 +341,11 @@ def test_the_quick_review_agrees_with_the_careful_one():
 def test_set_converts_by_the_declared_type():
     search = settings(EXTENDS).catalog.capability("code.search")
     pairs = ["query=a=b", "regex=TRUE", "scope=a,b", "scope=c", "context_lines=0"]
-    assert payload.build(search, '{"query": "old", "whole_word": true}', pairs) == {
+    assert payload.build(search, None, pairs) == {
         "query": "a=b",
         "regex": True,
         "scope": ["a,b", "c"],
         "context_lines": 0,
-        "whole_word": True,
     }
     for document, pairs, message in [
         (None, ["needle"], "write NAME=VALUE"),
@@ -354,6 +353,7 @@ def test_set_converts_by_the_declared_type():
         (None, ["query=a", "query=b"], "given twice"),
         (None, ["regex=maybe"], "is not true or false"),
         (None, ["context_lines=1.5"], "is not a whole number"),
+        ("{}", ["query=a"], "either --payload"),
         ("[]", [], "one JSON object"),
         ("{", [], "not valid JSON"),
     ]:

@@ -11,7 +11,7 @@ import pykka
 
 from atenea.catalog.model import Implementation
 from atenea.commission.attempt import Withdrawn
-from atenea.providers import helpers
+from atenea.providers import gauge, helpers
 from atenea.providers.contract import Answer, Provider, Question
 from atenea.providers.registry import built
 from atenea.providers.search import job
@@ -48,7 +48,9 @@ class Calls:
 
     async def call(self, question: Question) -> Answer:
         runner = question.settings.served_by[question.implementation.id]
-        answer = await self.use(runner, _timeout_s(question), lambda one: one.answer(question))
+        answer = await self.use(
+            runner, _timeout_s(question), lambda one: gauge.gauged(one.answer(question))
+        )
         if answer.indexed is not None:
             known = self._group.memory.indexes.setdefault(question.repository.root, {})
             known[question.implementation.provider] = answer.indexed

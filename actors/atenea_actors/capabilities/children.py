@@ -7,6 +7,7 @@ import fcntl
 import os
 import signal
 
+from atenea.providers import gauge
 from atenea.providers.contract import Ran
 from atenea_supervision.child import Stopping
 from atenea_supervision.node import Node
@@ -43,7 +44,8 @@ async def run(spawner: Spawner, command: Command, stdin: bytes, shown_on: Node) 
             raise unavailable(str(error)) from None
         shown_on.child = child
         try:
-            await child.wait()
+            with gauge.following(child.pid):
+                await child.wait()
         finally:
             if shown_on.child is child:
                 shown_on.child = None

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from atenea.providers import gauge
 from atenea.providers.contract import FarSide, Ran
 from atenea.settings.mcp import McpServer
 from atenea.settings.runners import process_id
@@ -69,6 +70,7 @@ class _FarSide:
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
         reply = await self._node.call(tool, arguments, None)
+        gauge.read(self._node.pid)
         if reply.get("isError"):  # Its words will be stored.
             reply = msgspec.json.decode(self._node.redactor.whole(msgspec.json.encode(reply)))
         return reply

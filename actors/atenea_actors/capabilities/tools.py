@@ -38,7 +38,11 @@ def tools(context: Context) -> Iterator[Tool]:
         inputs = json_schema(capability.input)
         for name in _added(capability):
             inputs["properties"][name] = {"type": "string", "description": _ADDED[name]}
-        unserved = unavailable(f"no attached runner serves {capability.id}")
+        withheld = None
+        if capability.id not in served:
+            able = [each.id for each in settings.catalog.implementing(capability.id)]
+            remedy = settings.file.orchestrator.how_to_attach(able)
+            withheld = unavailable(f"no attached runner serves {capability.id}{remedy}")
         yield Tool(
             name=capability.id,
             description=" ".join(filter(None, (capability.summary, capability.semantics))),
@@ -47,7 +51,7 @@ def tools(context: Context) -> Iterator[Tool]:
             handler=partial(_ask, context, capability),
             effects=capability.effects,
             read_only=repeatable(capability.effects),
-            withheld=None if capability.id in served else unserved,
+            withheld=withheld,
         )
     yield Tool(
         name="atenea.command",
