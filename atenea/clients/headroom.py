@@ -14,8 +14,9 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from atenea import paths
+from atenea.become import become
 from atenea.clients import opencode_config
-from atenea.clients.launch import become, installed
+from atenea.clients.launch import installed
 from atenea.clients.opencode_config import VARIABLE
 from atenea.render.text import harmless
 from atenea.store.files import write_atomically

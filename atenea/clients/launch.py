@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import shutil
-import signal
 import sys
-from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
+from atenea.become import become
 from atenea.gateway.target import resolve
 from atenea.settings.decode import located, suggestion
 from atenea.settings.load import Settings
@@ -27,17 +26,6 @@ def installed(program: str) -> str:
     if found := shutil.which(program):
         return found
     raise not_found(f"{program} is not installed: it is not on PATH={os.environ.get('PATH', '')}")
-
-
-def become(argv: Sequence[str], env: Mapping[str, str]) -> NoReturn:
-    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # By Python, and exec would pass that on.
-        signal.signal(ignored, signal.SIG_DFL)
-    sys.stdout.flush()
-    try:
-        os.execvpe(argv[0], list(argv), env)
-    except OSError as error:
-        failure = not_found if isinstance(error, FileNotFoundError) else denied
-        raise failure(f"cannot run {argv[0]}: {error.strerror}") from None
 
 
 def declared(settings: Settings, server_id: str) -> McpServer:

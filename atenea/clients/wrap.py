@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from atenea import paths
+from atenea.become import become
 from atenea.clients import handover, headroom
 from atenea.clients.carriers import CARRIERS, Overlay
 from atenea.clients.handover import Policy
-from atenea.clients.launch import become, installed
+from atenea.clients.launch import installed
 from atenea.render.text import harmless
 from atenea.settings import load
 from atenea.settings.decode import suggestion
