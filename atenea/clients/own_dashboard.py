@@ -21,7 +21,6 @@ from atenea_wire.messages import Report
 
 _NODE = "control/dashboard/web-server"
 _OFF = "the dashboard is off; write `enabled = true` under [dashboard]"
-_TICKET_S = 60.0
 
 
 class Place(msgspec.Struct, frozen=True):
@@ -56,7 +55,7 @@ def link(place: Place) -> str:
 
 def link_for_browser(place: Place) -> str:
     """Other users can read a browser's arguments, so this one works once, within a minute."""
-    return f"{place.url}?ticket={access.issue(_token(), 'ticket', _TICKET_S)}"
+    return f"{place.url}?ticket={access.issue(_token(), 'ticket', access.TICKET_S)}"
 
 
 def _token() -> str:

@@ -20,6 +20,7 @@ TOKEN_FILE = "dashboard.token"
 COOKIE = "atenea_dashboard"
 Purpose = Literal["session", "ticket"]  # A cookie, or one opening of a browser
 
+TICKET_S = 60.0
 _LAN_TOKEN_MIN_CHARS = 16
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9.-]+?)\.?)(?::[0-9]+)?")
 _TAILNET = tuple(map(ipaddress.ip_network, ("100.64.0.0/10", "fd7a:115c:a1e0::/48")))
@@ -60,6 +61,22 @@ class Door(Struct, frozen=True):
         if not _same(signed, _sign(self.token, purpose, until)):
             return 0.0
         return max(0.0, int(until) / 1000 - time.time())
+
+
+class Tickets:
+    """Each works once, and only on the server that was running when it was made."""
+
+    def __init__(self) -> None:
+        self._since_s = time.time()
+        self._spent: dict[str, float] = {}  # With when each would have expired
+
+    def spend(self, door: Door, ticket: str) -> bool:
+        left_s, now_s = door.seconds_left("ticket", ticket), time.time()
+        self._spent = {each: until_s for each, until_s in self._spent.items() if until_s > now_s}
+        if not left_s or ticket in self._spent or now_s + left_s - TICKET_S < self._since_s:
+            return False
+        self._spent[ticket] = now_s + left_s
+        return True
 
 
 def issue(token: str, purpose: Purpose, lasts_s: float) -> str:

@@ -5,46 +5,35 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
 
 from atenea.dashboard.secrets import mask
 from atenea.render.text import harmless
+from atenea.store import receipts
 from atenea_supervision.logs import timestamp
+from atenea_wire import agent
 from atenea_wire.failure import invalid
 
 T = TypeVar("T")
 
-_FILTERS = ("q", "tool", "server", "chat", "verdict", "repository")
+_OF_CALLS = ("tool", "server", "chat", "verdict")
+_FILTERS = {
+    **dict.fromkeys(("calls", "tools", "sessions"), _OF_CALLS),
+    **dict.fromkeys(("tree", "changes"), ("q",)),
+    "traces": ("verdict",),
+    "providers": ("repository",),
+}
 # Names are what links are made of, and one may well be the value of some variable too.
 _NAMES = frozenset(
-    [
-        "id",
-        "path",
-        "kind",
-        "state",
-        "status",
-        "lane",
-        "step",
-        "tool",
-        "chat",
-        "name",
-        "hint",
-        "next",
-        "needs",
-        "after",
-        "waits",
-        "critical_path",
-        "capability",
-        "implementation",
-        "chosen",
-        "repository",
-        "repositories",
-        "run",
-        "next_cursor",
-    ]
+    (
+        *("id", "path", "kind", "state", "status", "lane", "step", "tool", "chat", "name", "hint"),
+        *("next", "needs", "after", "waits", "critical_path", "capability", "implementation"),
+        *("chosen", "repository", "repositories", "run", "next_cursor", "verdict", "light"),
+        *("at", "day", "started", "started_at", "ended_at", "created_at", "last_at"),
+    )
 )
 
 
@@ -74,7 +63,13 @@ def parse(path: str, asked: Mapping[str, str], page_limit: int) -> Query:
     limit = asked.get("limit", str(page_limit))
     if not (limit.isdecimal() and len(limit) < 9 and 1 <= int(limit) <= page_limit):
         raise invalid(f"limit: write a number from 1 to {page_limit}")
-    filters = {key: asked.get(key, "") for key in _FILTERS}
+    filters = {key: asked.get(key, "") for key in _FILTERS.get(route, ())}
+    known = ["limit", "cursor", "since", *filters]
+    if unknown := [key for key in asked if key not in known]:
+        raise invalid(f"{unknown[0][:80]!r} is not taken here; choose from {', '.join(known)}")
+    verdicts = list(agent.Verdict) if route == "traces" else get_args(receipts.Verdict)
+    if filters.get("verdict", "") not in ("", *verdicts):
+        raise invalid(f"verdict: choose from {', '.join(verdicts)}")
     since = _moment(asked["since"]) if "since" in asked else ""
     return Query(route, name, int(limit), asked.get("cursor", ""), since, **filters)
 
@@ -128,11 +123,17 @@ def encode(answer: object, secrets: Collection[str]) -> bytes:
     return _cleaned(cleaned, secrets) if b"\\u001b" in whole else cleaned
 
 
+def _as_in_json(secret: str) -> bytes:
+    """Its longest stretch without a quotation mark."""
+    return max(msgspec.json.encode(secret).split(b'"'), key=len)
+
+
 def _cleaned(whole: bytes, secrets: Collection[str]) -> bytes:
     # Most answers hold neither, which a search of the bytes settles at once.
-    present = [secret for secret in secrets if msgspec.json.encode(secret)[1:-1] in whole]
+    texts = b'"'.join(set(whole.split(b'"')))  # Without the repeats, there is far less to search.
+    present = [secret for secret in secrets if _as_in_json(secret) in texts]
     controls = (b"\\u", b"\\r", b"\\b", b"\\f", b"\x7f")
-    if not present and whole.isascii() and not any(each in whole for each in controls):
+    if not present and whole.isascii() and not any(each in texts for each in controls):
         return whole
 
     def clean(value: Any, key: str) -> Any:

@@ -43,7 +43,7 @@ class _Reading:
     def secrets(self) -> set[str]:
         with traces_db.opened() as db:
             steps = runs.graph(db, self.run.id).steps
-        written = [value for step in steps for value in step.env.values()]
+        written = [pair for step in steps for pair in step.env.items()]
         written += secrets.in_command("\n".join(" ".join(step.argv) for step in steps))
         return secrets.forms(written, os.environ)
 

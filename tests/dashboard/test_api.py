@@ -213,7 +213,7 @@ def waiting_questions_do_not_pile_up(atenea, board, run):
         held.callback(os.kill, reader, signal.SIGCONT)
         for number in range(128):
             last = connected(held, board)
-            last.sendall(f"GET /api/v1/backups?q={number} {head}".encode())
+            last.sendall(f"GET /api/v1/backups?cursor={number} {head}".encode())
             board.fetch("/healthz")
         assert "waiting already" in board.api("backups", 503)["error"]
         os.kill(reader, signal.SIGCONT)

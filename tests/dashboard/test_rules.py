@@ -1,7 +1,10 @@
 """What can be checked without a service."""
 
+import base64
 import json
+import random
 import re
+from urllib.parse import quote
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -76,12 +79,51 @@ def test_a_loopback_dashboard_is_not_published():
 
 def test_secrets_are_hidden_in_texts_and_names_are_kept():
     written = ["Bearer ${KEY}", "frontend", "1", 'two "lines"\nof a secret']
-    hidden = secrets.forms(written, {"KEY": "abcdefgh"})
+    hidden = secrets.forms([("A", value) for value in written], {"KEY": "abcdefgh"})
     answer = {"path": "frontend", "line": 'abcdefgh 1 two "lines" \x1b[1m\u202efrontend'}
     assert json.loads(answers.encode(answer, hidden)) == {
         "path": "frontend",
         "line": "[hidden] 1 [hidden] \ufffd[hidden]",
     }
+
+
+def shown(line, **env):
+    return json.loads(answers.encode(line, secrets.forms(env.items(), {})))
+
+
+@pytest.mark.parametrize("name", ["DB_PASSWORD", "API_KEY", "ANYTHING"])
+def test_a_credential_is_hidden_when_it_is_encoded_or_cut(name):
+    chance = random.Random(1)
+    for _ in range(30):
+        secret = "k1" + base64.b64encode(chance.randbytes(chance.randrange(15, 60))).decode()
+        basic = base64.b64encode(f"{'u' * chance.randrange(9)}:{secret}!".encode()).decode()
+        cut = chance.randrange(8, len(secret) - 8)
+        encoded = [quote(secret, safe=""), secret.encode().hex(), basic]
+        for text in [*encoded, secret[:cut], secret[cut:], secret[3:18]]:
+            left = shown(f"a {text} b", **{name: secret})
+            assert re.fullmatch(r"a .{0,14}\[hidden\].{0,14} b", left)
+            assert len(left.replace("[hidden]", "")) <= 4 + 14
+
+
+def test_a_short_credential_is_hidden_as_a_word_and_ordinary_values_stay():
+    line = "pin 1234 of 51234, MTIzNA==, info true 4096 /home/me/src"
+    ordinary = {"LEVEL": "info", "USE_TOKEN": "true", "MAX_TOKENS": "4096"}
+    left = shown(line, PASSWORD="1234", TOKEN_FILE="/home/me/token", **ordinary)
+    assert left == "pin [hidden] of 51234, [hidden]==, info true 4096 /home/me/src"
+
+
+@pytest.mark.parametrize(
+    ("route", "asked", "message"),
+    [
+        ("traces", {"verdict": "refused"}, "verdict: choose from ok, failed"),
+        ("calls", {"verdict": "typo"}, "verdict: choose from ok, failed, refused"),
+        ("calls", {"verdcit": "ok"}, "'verdcit' is not taken here; choose from .*verdict"),
+        ("traces", {"tool": "x"}, "'tool' is not taken here"),
+    ],
+)
+def test_a_filter_that_would_do_nothing_is_refused(route, asked, message):
+    with pytest.raises(Failure, match=message):
+        answers.parse(route, asked, 100)
 
 
 def test_a_secret_that_is_partly_in_colour_is_hidden():

@@ -36,6 +36,8 @@ def test_it_follows_the_settings_and_its_faults_are_its_own(atenea):
             list(call)
         atenea.until(lambda status, n=crashes: atenea.node(NODE, status)["restarts"] == n)
         atenea.wait(NODE, "ready" if crashes < 3 else "down")
+        if crashes == 1:
+            assert not board.fetch(f"/?{urlsplit(opened).query}").getheader("Set-Cookie")
     assert (atenea.status()["pid"], atenea.node("a")["pid"]) == (core, bystander)
 
     atenea.settings(process("a"))

@@ -12,7 +12,7 @@ from msgspec import Struct
 from atenea import paths
 from atenea.dashboard import answers, errands, prometheus
 from atenea.dashboard.answers import Query
-from atenea.dashboard.secrets import Secrets
+from atenea.dashboard.secrets import Secrets, shapes
 from atenea.store import tokens
 from atenea_actors.context import Context
 from atenea_actors.dashboard.feed import Feed
@@ -61,7 +61,7 @@ class Api:
             if settings.file.mcp.address:
                 with contextlib.suppress(OSError):
                     self.tokens.add(tokens.read(paths.state("mcp.token")))
-        return self._known.now() | self.tokens - {""}
+        return self._known.now().union(*map(shapes, self.tokens - {""}))
 
     async def exposition(self) -> str:
         return prometheus.expose(await self._live.status(), self._live.measured()["rows"])

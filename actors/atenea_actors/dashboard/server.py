@@ -9,7 +9,6 @@ import math
 import socket
 import ssl
 import struct
-from collections import deque
 from collections.abc import AsyncIterator
 from functools import partial
 from importlib import resources
@@ -49,7 +48,6 @@ _CHUNK_BYTES = 64 << 10
 _LOGIN_MAX_BYTES = 4096
 _STREAMS_MAX = 128
 _CONNECTIONS_MAX = 256  # To a listener. They need no token, and use up the core's descriptors.
-_TICKETS_KEPT = 256
 _GOODBYE_S = 0.1
 
 
@@ -69,7 +67,7 @@ class Server:
         self._files = {file.name: file.read_bytes() for file in page.iterdir()}
         self.api = Api(context, node)
         self._listening: list[tuple[asyncio.Server, web.Server]] = []
-        self._spent: deque[str] = deque(maxlen=_TICKETS_KEPT)
+        self._tickets = access.Tickets()
         self._streams = 0
 
     async def serve(self, door: Door, sock: socket.socket, tls: ssl.SSLContext | None) -> None:
@@ -157,11 +155,9 @@ class Server:
             return _response(self._files["index.html"], _TYPES["html"])
         place = request.rel_url.without_query_params("token", "ticket")
         response = web.Response(status=303, headers=_HEADERS | {"Location": str(place)})
-        if ticket and ticket not in self._spent and door.seconds_left("ticket", ticket):
-            self._spent.append(ticket)
-        elif not door.takes(token or ""):
-            return response
-        return self._signed_in(door, request, response)
+        if self._tickets.spend(door, ticket or "") or door.takes(token or ""):
+            return self._signed_in(door, request, response)
+        return response
 
     async def _log_in(self, door: Door, request: web.BaseRequest) -> web.Response:
         origin = request.headers.get("Origin")
