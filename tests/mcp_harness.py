@@ -40,6 +40,11 @@ def received(atenea, id, method, count=1):
     return journal(atenea, id, method)
 
 
+def last_receipt(atenea):
+    newest = max((atenea.state / "receipts").iterdir())
+    return json.loads(newest.read_text().splitlines()[-1])
+
+
 def said(answer):
     """The text of a call's result."""
     assert "result" in answer, answer

@@ -30,7 +30,14 @@ def mcp(
         _start_service(fields["config"])
     if os.isatty(0):
         _say("this speaks MCP to a client on stdin and stdout; `atenea mcp --check` tries it")
-    Relay(directory, fields).run()
+
+    def record(tool: str, code: str | None, text: str) -> None:
+        from atenea.gateway import unserved
+
+        if memento := fields.get("memento"):
+            unserved.record(memento, tool, code, text)
+
+    Relay(directory, fields, record).run()
     return 0
 
 

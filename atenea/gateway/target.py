@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Iterable, Mapping
+from urllib.parse import urlsplit
 
 from msgspec import Struct
 
-from atenea.settings.environment import as_table, substitute, substitute_argv
+from atenea import secrecy
+from atenea.gateway.client.proxy import proxy_for
+from atenea.settings.environment import as_table, read_env_file, substitute, substitute_argv
 from atenea.settings.launch import place
 from atenea.settings.mcp import PROJECT, McpServer, is_http_url
 from atenea_supervision.spawner import Command
@@ -24,24 +26,18 @@ class Target(Struct, frozen=True):
     command: Command | None = None
     url: str | None = None
     headers: dict[str, str] = {}
-    secrets: tuple[str, ...] = ()  # The values of `env` and `headers`
+    proxy: str | None = None
+    secrets: tuple[str, ...] = ()  # The values of `env`, `env_file` and `headers`
 
 
 def resolve(
     server: McpServer, directory: str, environment: Mapping[str, str], project: str | None = None
 ) -> Target:
     """`directory` is the settings file's. Raises `Failure` for what cannot be filled in."""
+    filed = read_env_file(place(server.env_file, directory)) if server.env_file else {}
+    environment = {**environment, **filed}
     if server.command is None:
-        url = substitute(server.url or "", environment)
-        headers = {name: substitute(text, environment) for name, text in server.headers.items()}
-        if not is_http_url(url):
-            raise invalid("url: with its variables filled in, it is not an http or https URL")
-        for name, value in headers.items():
-            if not value.isprintable():
-                raise invalid(f"headers: with its variables filled in, {name} is not one line")
-        # A server that complains of "Bearer TOKEN" may quote the token alone.
-        tokens = [value.rpartition(" ")[2] for value in headers.values()]
-        return Target(url=url, headers=headers, secrets=(*headers.values(), *tokens))
+        return _remote(server, environment, filed)
     if server.needs_project and project is None:
         raise invalid(f"it uses {PROJECT}, so its client must be started inside a git repository")
     env = {name: substitute(text, environment) for name, text in as_table(server.env).items()}
@@ -51,17 +47,33 @@ def resolve(
     cwd, program, *args = (word.replace(PROJECT, project or "") for word in written)
     argv = [os.path.expanduser(program), *args]
     command = Command(argv, place(cwd, directory), {**environment, **env})
-    return Target(command, secrets=tuple(env.values()))
+    return Target(command, secrets=(*env.values(), *filed.values()))
+
+
+def _remote(server: McpServer, variables: Mapping[str, str], filed: dict[str, str]) -> Target:
+    url = substitute(server.url or "", variables)
+    headers = {name: substitute(text, variables) for name, text in server.headers.items()}
+    if not is_http_url(url):
+        raise invalid("url: with its variables filled in, it is not an http or https URL")
+    for name, value in headers.items():
+        if not value.isprintable():
+            raise invalid(f"headers: with its variables filled in, {name} is not one line")
+        if name.lower() == "authorization" and "@" in urlsplit(url).netloc:
+            raise invalid(f"url: it holds a user, and `headers` has {name}; keep only one")
+    # A server that complains of "Bearer TOKEN" may quote the token alone.
+    tokens = [value.rpartition(" ")[2] for value in headers.values()]
+    secrets = (*headers.values(), *tokens, *secrecy.in_command(url), *filed.values())
+    return Target(url=url, headers=headers, proxy=proxy_for(url, variables), secrets=secrets)
 
 
 class Redactor:
     """Takes secrets out of what a server says, before that reaches a log or a message."""
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        long_enough = [secret for secret in secrets if len(secret) >= _SECRET_MIN_CHARS]
-        # Log messages are JSON, which spells some characters differently.
-        quoted = [json.dumps(s, ensure_ascii=a)[1:-1] for s in long_enough for a in (True, False)]
-        self._secrets = sorted(set(map(os.fsencode, long_enough + quoted)), key=len, reverse=True)
+        values = [each for whole in secrets for each in (whole, *secrecy.url_passwords(whole))]
+        long_enough = (value for value in values if len(value) >= _SECRET_MIN_CHARS)
+        spelled = {os.fsencode(text) for value in long_enough for text in secrecy.spellings(value)}
+        self._secrets = sorted(spelled, key=len, reverse=True)
         self._held = b""
 
     def text(self, text: str) -> str:

@@ -24,7 +24,10 @@ PROBE_TIMEOUT_S = 10.0
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", re.IGNORECASE)
 _LISTEN = re.compile(r"(127(?:\.[0-9]{1,3}){3}|localhost|\[::1\]):([0-9]{1,5})")
 # A change to any other key applies to the running server.
-_LAUNCH_KEYS = ("url", "command", "env", "headers", "cwd", "protocol_mode", "raw", "per_chat")
+_LAUNCH_KEYS = (
+    *("url", "command", "env", "env_file", "headers", "cwd"),
+    *("protocol_mode", "raw", "per_chat"),
+)
 _RAW_KEYS = (
     *("instance", "tools", "effects", "tool", "lifecycle", "idle_timeout", "restart_limit"),
     *("restart_delay", "stable_after", "ready_timeout", "max_memory", "revive_after"),
@@ -57,6 +60,7 @@ class McpServer(Table, frozen=True):
     url: str | None = None
     command: Argv | None = None
     env: Env = ()
+    env_file: Text | None = None
     headers: dict[str, str] = field(default_factory=dict)
     cwd: Text | None = None
     working_directory: Text | None = None  # Another name for `cwd`, and moved there.
@@ -111,7 +115,8 @@ class McpServer(Table, frozen=True):
         for name, value in self.headers.items():
             if not HEADER_NAME.fullmatch(name) or not value.isprintable():
                 yield f"headers: {name!r} is not a header name, or its value is not one line"
-        if any(PROJECT in text for text in (self.url or "", *as_table(self.env).values())):
+        unfilled = (self.url, self.env_file, *as_table(self.env).values(), *self.headers.values())
+        if any(PROJECT in (text or "") for text in unfilled):
             yield f"{PROJECT} is filled in only in `cwd` and `command`"
         if (script := script_index(argv)) is not None and PROJECT in argv[script]:
             yield f"command: a shell would run {PROJECT} as code; pass it as an argument"

@@ -19,6 +19,7 @@ from atenea import paths
 from atenea.store.formats import refuse_newer
 
 FORMAT = 1
+TEXT_MAX_CHARS = 300
 Verdict = Literal["ok", "failed", "refused", "canceled", "open"]
 
 _DIRECTORY = "receipts"
@@ -40,6 +41,27 @@ class Receipt(msgspec.Struct, omit_defaults=True, gc=False):
     duration_ms: float | None = None
     error_code: str | None = None
     failure: str | None = None
+
+
+def kind_of(tool: str) -> Literal["raw", "own"]:
+    return "raw" if tool.startswith("raw.") else "own"
+
+
+def turned_away(
+    id: str, at: str, chat: str, client: str | None, tool: str, code: str | None, text: str
+) -> Receipt:
+    """Of a call that ended before its tool was looked for. With no `code`, it was cancelled."""
+    tool, text = (each[:TEXT_MAX_CHARS].encode(errors="replace").decode() for each in (tool, text))
+    verdict: Verdict = "refused" if code else "canceled"
+    return Receipt(FORMAT, id, at, kind_of(tool), chat, tool, (), verdict, client, None, code, text)
+
+
+def add_from_outside(receipt: Receipt) -> None:
+    """For a process that is no core. It joins the newest file, so the order of calls is kept."""
+    with contextlib.suppress(OSError):
+        first = os.path.join(paths.private_dir(_DIRECTORY), _name(1))
+        with open(_open(next(iter(_files()), first)), "wb", buffering=0) as file:
+            file.write(b"\n%b\n" % msgspec.json.encode(receipt))  # The last line may be torn.
 
 
 class Book:
@@ -82,8 +104,7 @@ class Book:
             if total_bytes > _TOTAL_MAX_BYTES:
                 os.unlink(path)
         serial = int(os.path.basename(files[0])[:8]) + 1 if files else 1
-        path = os.path.join(directory, f"{serial:08}.jsonl")
-        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        fd = _open(os.path.join(directory, _name(serial)))
         if self._fd >= 0:
             os.close(self._fd)
         self._fd, self._size, self._full_at_s = fd, 0, time.monotonic() + _FILE_MAX_S
@@ -119,6 +140,14 @@ def expire(before_s: float) -> None:
         with contextlib.suppress(FileNotFoundError):
             if os.path.getmtime(path) < before_s:
                 os.unlink(path)
+
+
+def _name(serial: int) -> str:
+    return f"{serial:08}.jsonl"
+
+
+def _open(path: str) -> int:
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 
 
 def _files() -> list[str]:

@@ -32,6 +32,11 @@ def url(name):
 
 def settings(home):
     loud = 'head -c 1000000 /dev/zero | tr "\\0" x >&2; echo "\nbad key $SECRET" >&2; exit 3'
+    proxy = f"http://me:{SECRET}@127.0.0.1:{PORTS['modern-web']}"
+    variables = f"\ufeffexport SECRET='{SECRET}'\r\nHTTP_PROXY={proxy}\r\nhttps_proxy={proxy}\r\n"
+    (home / "vars.env").write_text(variables)
+    filed = {"env_file": "~/vars.env"}
+    proxied = {"headers": {"Authorization": "Bearer ${SECRET}"}, **filed}
     return [
         '[core]\nhealth_probe_every = "100ms"',
         backend("plain", env={"SECRET": SECRET}, cwd=str(home)),
@@ -49,6 +54,10 @@ def settings(home):
         backend("modern-web", url=url("modern-web")),
         backend("moved", url=url("modern-web").replace("/mcp", "/moved?/mcp")),
         backend("away", url=url("web").replace("/mcp", f"/moved?{url('modern-web')}")),
+        backend("filed", **filed),
+        backend("unfiled", env_file="absent.env"),
+        backend("proxied", url="http://tools.invalid/mcp", **proxied),
+        backend("tunnelled", url="https://tools.invalid/mcp", restart_limit=0, **proxied),
         backend("unset", env={"KEY": "${NOT_THERE}"}),
         backend("nobody", url=url("nobody") + f"?key={SECRET}"),
         block(
@@ -206,6 +215,31 @@ def test_headers_are_rebuilt_for_a_modern_http_backend(shared, chat, web_servers
 def test_a_redirect_is_followed_only_to_the_same_server(chat, web_servers):
     assert said(chat.call("raw.moved.echo")) == "echo"
     assert "it redirects (HTTP status 307)" in said(chat.call("raw.away.echo"))
+
+
+def test_an_env_file_reaches_the_server_and_not_its_log(shared, chat):
+    chat.call("raw.filed.stderr")
+
+    assert "(hidden)" in eventually(lambda: shared("logs", "filed").stdout)
+    assert "absent.env" in said(chat.call("raw.unfiled.echo"))
+
+
+def test_a_proxy_carries_calls_and_a_tunnel_shows_it_no_header(shared, chat, web_servers):
+    """The backend stands in for the proxy too, so no name is looked up."""
+    assert said(chat.call("raw.proxied.echo")) == "echo"
+    headers = journal(shared, "modern-web", "tools/call")[-1]["headers"]
+    assert (headers["Host"], headers["Authorization"]) == ("tools.invalid", f"Bearer {SECRET}")
+
+    assert "through the proxy: HTTP status 407" in said(chat.call("raw.tunnelled.echo"))
+    tunnel = journal(shared, "modern-web", "CONNECT")[0]
+    assert tunnel["to"] == "tools.invalid:443" and SECRET not in str(tunnel)
+    assert "Proxy-Authorization" in tunnel["headers"]
+
+
+def test_an_error_with_no_id_fails_the_call_whose_stream_it_is_in(chat, web_servers):
+    line = '{"jsonrpc":"2.0","id":null,"error":{"code":-32700,"message":"too deep"}}'
+
+    assert chat.call("raw.modern-web.raw", line=line)["error"]["message"] == "too deep"
 
 
 def test_a_missing_variable_says_whose_environment_lacks_it(chat):

@@ -8,9 +8,10 @@ import subprocess
 import sys
 
 import psutil
+import pytest
 
 from harness import COMMAND, gone
-from mcp_harness import BACKEND, CHANGED, MODERN, Client, backend, journal, said
+from mcp_harness import BACKEND, CHANGED, MODERN, Client, backend, journal, last_receipt, said
 
 
 def test_a_killed_core_fails_the_open_call_and_the_chat_goes_on(atenea):
@@ -51,6 +52,10 @@ def test_calls_wait_while_the_service_is_restarted(atenea):
     old.notify("notifications/cancelled", requestId=old.begin("raw.b.exit"))
     assert old.request("ping")["result"] == {}
     assert not atenea.json("status")["running"]
+    assert (last_receipt(atenea)["tool"], last_receipt(atenea)["verdict"]) == (
+        "raw.b.exit",
+        "canceled",
+    )
     atenea.start(backend("b"), backend("added"))
 
     assert [said(old.answer(id)) for id in (running, during, between)] == [
@@ -60,6 +65,20 @@ def test_calls_wait_while_the_service_is_restarted(atenea):
     ]
     assert old.hear(CHANGED) and new.hear(CHANGED)
     assert len(journal(atenea, "b", "tools/call")) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kept", [True, False])
+def test_a_call_with_no_service_leaves_a_receipt_unless_they_are_off(atenea, kept):
+    atenea.start(f"[orchestrator]\ncheckpoints = {json.dumps(not kept)}", backend("b"))
+    chat = Client(atenea)
+    atenea.settings(f"[orchestrator]\ncheckpoints = {json.dumps(kept)}", backend("b"))
+    atenea("reload")
+    atenea.shut_down()
+
+    assert "not running" in chat.call("raw.b.echo")["error"]["message"]
+    found = [(one["tool"], one["error_code"], one["client"]) for one in atenea.json("receipts")]
+    assert found == [("raw.b.echo", "unavailable", "test")] * kept
 
 
 def test_a_reload_reaches_connected_chats(atenea):

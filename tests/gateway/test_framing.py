@@ -8,6 +8,7 @@ import re
 import pytest
 
 from atenea.gateway import aliases
+from atenea.gateway.client.proxy import proxy_for
 from atenea.gateway.target import Redactor
 from atenea_wire.mcp import http, rpc, serving
 from atenea_wire.mcp.lines import Splitter, Unread
@@ -125,3 +126,41 @@ def test_a_listed_name_never_comes_to_mean_another_tool(seed):
 )
 def test_the_id_of_an_unreadable_line_is_never_an_inner_one(line, id):
     assert Unread(line, line).id == id
+
+
+@pytest.mark.parametrize(
+    ("line", "tool"),
+    [
+        (b'{"method":"tools/call","params":{"name":"a","arguments":{"name":"b"', "a"),
+        (
+            b'{"method":"tools/call","params":{"_meta":{"i":{"name":"b"}},"name":"a","arguments"',
+            "a",
+        ),
+        (b'{"method":"tools/call","params":{"arguments":{"name":"b"},"name":"a"}}', "a"),
+        (b'{"method":"tools/call","params":{"arguments":{"name":"b"}}}', ""),
+        (b'{"method":"ping","params":{"name":"a"', None),
+    ],
+)
+def test_the_tool_of_an_unreadable_call_is_no_argument(line, tool):
+    assert Unread(line, line).tool == tool
+
+
+@pytest.mark.parametrize(
+    ("url", "no_proxy", "direct"),
+    [
+        ("https://a.example.com/mcp", "", False),
+        ("https://a.example.com/mcp", "other.test, .Example.com", True),
+        ("https://a.example.com/mcp", "example.com:443", True),
+        ("https://a.example.com/mcp", "example.com:8443,ample.com", False),
+        ("https://a.example.com/mcp", "*", True),
+        ("https://10.1.2.3/mcp", "10.0.0.0/8", True),
+        ("https://[fd00::1]/mcp", "[fd00::1]", True),
+        ("https://localhost/mcp", "", True),
+        ("https://127.0.0.2/mcp", "", True),
+        ("http://a.example.com/mcp", "", True),
+    ],
+)
+def test_which_urls_go_through_the_proxy(url, no_proxy, direct):
+    found = proxy_for(url, {"HTTPS_PROXY": "proxy.test:3128", "NO_PROXY": no_proxy})
+
+    assert found == (None if direct else "http://proxy.test:3128")

@@ -14,6 +14,7 @@ from mcp_harness import (
     backend,
     events,
     journal,
+    last_receipt,
     received,
     said,
 )
@@ -67,9 +68,17 @@ def test_each_era_calls_each_era(shared, version, server):
 )
 def test_a_bad_request_never_reaches_a_backend(shared, version, headers, status, code):
     client = HttpClient(shared, PORT, version)
+    client.call("raw.old.echo")
+    strangers = shared.node("mcp-http")["details"].get("turned_away", 0)
     response = client.open(call(client, "raw.old.exit"), headers=headers)
 
-    assert (response.status, json.load(response)["error"]["code"]) == (status, code)
+    error, receipt = json.load(response)["error"], last_receipt(shared)
+    assert (response.status, error["code"]) == (status, code)
+    if status in (401, 403):  # Or anyone could push the real receipts out.
+        assert receipt["tool"] == "raw.old.echo"
+        assert shared.node("mcp-http")["details"]["turned_away"] == strangers + 1
+    else:
+        assert (receipt["tool"], receipt["failure"]) == ("raw.old.exit", error["message"])
     assert "exit" not in [one["params"]["name"] for one in journal(shared, "old", "tools/call")]
 
 
@@ -87,7 +96,10 @@ def test_statuses_of_the_modern_era(shared):
     assert client.open(client.message("prompts/list")).status == 404
     assert client.open(method="GET").status == 405
     assert client.open(b"{").status == 400
-    assert client.open(b"{", headers={"Content-Length": str(65 << 20)}).status == 413
+    begun = b'{"id":7,"method":"tools/call","params":{"name":"raw.old.big","arguments":{'
+    large = client.open(begun, headers={"Content-Length": str(65 << 20)})
+    assert (large.status, json.load(large)["id"]) == (413, 7)
+    assert last_receipt(shared)["tool"] == "raw.old.big"
     assert "no chats" in said(client.call("raw.own.echo"))
     assert (shared.state / "mcp.token").stat().st_mode & 0o777 == 0o600
 

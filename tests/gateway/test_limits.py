@@ -4,13 +4,15 @@ import threading
 
 import pytest
 
-from mcp_harness import Client, backend, journal, received, said
+from atenea_wire.mcp.stream import WINDOW_LINES
+from harness import eventually
+from mcp_harness import Client, backend, journal, last_receipt, received, said
 
 LIMIT = 64 << 20
 
 
 def settings(home):
-    return [backend("b"), backend("wild", stop_grace="100ms"), backend("slow")]
+    return [backend("b"), backend("wild", stop_grace="100ms"), backend("slow"), backend("stuck")]
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +28,14 @@ def test_a_large_answer_arrives_whole_and_one_above_the_limit_fails_alone(chat):
     assert said(chat.call("raw.b.pid")) == pid
 
 
-def test_a_request_above_the_limit_fails_alone(chat):
+def test_a_request_above_the_limit_fails_alone(shared, chat):
     assert "limit of 64 MiB" in chat.call("raw.b.echo", text="x" * LIMIT)["error"]["message"]
+    receipt = last_receipt(shared)
+    assert (receipt["tool"], receipt["verdict"], receipt["client"]) == (
+        "raw.b.echo",
+        "refused",
+        "test",
+    )
     assert said(chat.call("raw.b.echo", text="y" * 3_000_000)) == "y" * 3_000_000
 
 
@@ -59,6 +67,16 @@ def test_a_flooding_client_gets_a_share_of_a_backend_and_every_answer(shared, ch
     chat.call("raw.slow.echo", release=True)
     writer.join()
     assert all(said(flooder.answer(id)) == "wait" for id in ids)
+
+
+def test_a_bridge_whose_window_is_full_still_reads_cancellations(shared):
+    flooder = Client(shared)
+    first, *_ = [flooder.begin("raw.stuck.wait") for _ in range(WINDOW_LINES)]
+    eventually(lambda: shared.node("stuck")["details"]["in_flight"] == WINDOW_LINES)
+    flooder.notify("notifications/cancelled", requestId=first)
+
+    received(shared, "stuck", "notifications/cancelled")
+    flooder.process.kill()
 
 
 def test_a_client_that_stops_reading_costs_a_bounded_amount(shared, chat):

@@ -193,10 +193,15 @@ def test_a_null_for_structured_content_does_not_hide_the_text(chat):
 
 
 @pytest.mark.parametrize("server", ["old", "new"])
-def test_a_request_that_its_server_cannot_parse_fails(shared, chat, server):
-    line = '{"jsonrpc":"2.0","id":null,"error":{"code":-32700,"message":"too deep"}}'
+def test_a_request_that_its_server_cannot_parse_fails_alone(shared, chat, server):
+    tool = f"raw.{server}.sleep"
+    sent = len(journal(shared, server, "tools/call"))
+    texts = ["UNPARSABLE", "slow", "UNPARSABLE", "slow"]
+    ids = [chat.begin(tool, seconds=1.0, text=text) for text in texts]
 
-    assert "could not parse" in said(chat.call(f"raw.{server}.raw", line=line))
+    failed = f"unavailable: {server}: it could not parse the request; see its log"
+    assert [said(chat.answer(id)) for id in ids] == [failed, "slow", failed, "slow"]
+    assert len(journal(shared, server, "tools/call")) == sent + 2
     assert "too deep" in shared("logs", server).stdout
 
 

@@ -176,6 +176,9 @@ def over_stdio():
             sys.stdout.buffer.flush()
 
     for line in sys.stdin.buffer:
+        if b"UNPARSABLE" in line:
+            send({"id": None, "error": {"code": -32700, "message": "too deep"}})
+            continue
         note(message := json.loads(line))
         if "--serial" in sys.argv:
             serve(message, send)
@@ -206,6 +209,10 @@ def over_http(port):
                 self.send_header("Mcp-Session-Id", session)
             self.end_headers()
             return serve(message, lambda m: self.wfile.write(b": hi\ndata: %b\n\n" % encode(m)))
+
+        def do_CONNECT(self):
+            note({"method": "CONNECT"}, to=self.path, headers=dict(self.headers))
+            self.send_error(407)
 
         def do_DELETE(self):
             note({"method": "DELETE"})

@@ -10,9 +10,9 @@ from atenea.gateway.grants import ungranted
 from atenea.gateway.terms import Door, check_asked, terms_for
 from atenea.gateway.tools import project_of
 from atenea_actors.context import Context
-from atenea_actors.gateway.chat import Chat, Memento, open_chat
+from atenea_actors.gateway.chat import Chat, open_chat
 from atenea_actors.gateway.counter import COLD_PATIENCE_S
-from atenea_actors.gateway.replies import LOSSY_FROM_BYTES, UNREAD_MAX_BYTES, Reply
+from atenea_actors.gateway.replies import LOSSY_FROM_BYTES, SHUTTING_DOWN, UNREAD_MAX_BYTES, Reply
 from atenea_supervision import linux
 from atenea_supervision.lifecycle import Phase
 from atenea_wire import frames
@@ -20,7 +20,7 @@ from atenea_wire.failure import invalid, unavailable
 from atenea_wire.hub import Call
 from atenea_wire.mcp import eras, stream
 from atenea_wire.mcp.messages import Bridge, Offer, Offered
-from atenea_wire.mcp.serving import Peer
+from atenea_wire.mcp.serving import Memento, Peer
 
 _KNOCK_S = 2.0
 _NOBODY = Peer(eras.LEGACY[-1], "atenea mcp --check")
@@ -49,7 +49,7 @@ async def serve(context: Context, call: Call, request: Bridge) -> int:
 async def offer(context: Context, call: Call, request: Offer) -> None:
     chat = await open_chat(context, _door(context, request.bridge), _Nowhere(), pid=call.pid)
     if chat is None:
-        raise unavailable("the service is shutting down")
+        raise unavailable(SHUTTING_DOWN)
     try:
         terms = chat.terms(_NOBODY)
         nodes = chat.backends(terms)
@@ -133,6 +133,7 @@ class _Link:
 
 class _Reply(Reply):
     __slots__ = ("_link", "_number")
+    outlives_core = True
 
     def __init__(self, link: _Link, number: int) -> None:
         self._link = link

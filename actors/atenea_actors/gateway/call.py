@@ -6,12 +6,12 @@ import asyncio
 import math
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from atenea.gateway.terms import Terms
 from atenea.settings.values import format_duration
-from atenea.store.receipts import FORMAT, Receipt, Verdict
-from atenea_actors.gateway.replies import Reply
+from atenea.store.receipts import FORMAT, TEXT_MAX_CHARS, Receipt, Verdict, kind_of
+from atenea_actors.gateway.replies import SHUTTING_DOWN, Reply
 from atenea_actors.gateway.tally import Tally
 from atenea_supervision.logs import timestamp
 from atenea_wire.failure import Failure, Kind, unavailable
@@ -22,7 +22,6 @@ from atenea_wire.mcp.serving import Params
 if TYPE_CHECKING:
     from atenea_actors.gateway.chat import Chat
 
-_TEXT_MAX_CHARS = 300
 _SMALL_BYTES = 4096
 _RAW_CODES = {Kind.UNAVAILABLE: "backend_unavailable", Kind.TIMEOUT: "tool_timeout"}
 _ADVICE = {
@@ -33,19 +32,6 @@ _ADVICE = {
     "backend_unavailable": "It may or may not have run. `atenea status` says what is wrong.",
     "tool_timeout": "It may or may not have run. Ask for less, or try again later.",
 }
-
-
-def record_turned_away(chat: Chat, request: rpc.Message, error: rpc.Error) -> None:
-    """A call that was refused before its tool was looked for."""
-    name = rpc.peek((rpc.fields_of(request.params) or {}).get("name"), str) or ""
-    id, at, name = chat.counter.book.next_id(), timestamp(time.time()), name[:_TEXT_MAX_CHARS]
-    receipt = Receipt(FORMAT, id, at, _kind(name), chat.node.name, name, (), "refused")
-    receipt.error_code, receipt.failure = "invalid_arguments", error.message[:_TEXT_MAX_CHARS]
-    chat.counter.record(receipt)
-
-
-def _kind(name: str) -> Literal["raw", "own"]:
-    return "raw" if name.startswith("raw.") else "own"
 
 
 class Call:
@@ -172,7 +158,10 @@ class Call:
             self.cancel("the service stopped")
         elif not self.sent:
             self._halt("the service stopped")
-            self._close(None)
+            if self.reply.outlives_core:
+                self._close(None)
+            else:
+                self._close("refused", "unavailable", SHUTTING_DOWN)
             if reply := self.detach():
                 reply.defer()
 
@@ -197,7 +186,7 @@ class Call:
             tally.errors += code is not None
         if verdict:
             duration_ms = round((time.perf_counter() - self._began_s) * 1000, 3)
-            summary = text.partition("\n")[0][:_TEXT_MAX_CHARS] if text else None
+            summary = text.partition("\n")[0][:TEXT_MAX_CHARS] if text else None
             self._record(verdict, duration_ms, code, summary)
         chat.calls.discard(self)
         if chat.closing:
@@ -206,10 +195,10 @@ class Call:
     def _record(
         self, verdict: Verdict, duration_ms: float | None, code: str | None, text: str | None
     ) -> None:
-        chat, name = self.chat, self.name[:_TEXT_MAX_CHARS]
+        chat, name = self.chat, self.name[:TEXT_MAX_CHARS]
         self._receipt_id = id = self._receipt_id or chat.counter.book.next_id()
         at, client = timestamp(self._at_s), self.terms.peer.name
-        head = (FORMAT, id, at, _kind(name), chat.node.name, name, self.effects)
+        head = (FORMAT, id, at, kind_of(name), chat.node.name, name, self.effects)
         chat.counter.record(Receipt(*head, verdict, client, duration_ms, code, text))
 
     def _deliver(self, result: object, error: rpc.Error | None) -> None:

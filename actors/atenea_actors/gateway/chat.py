@@ -5,8 +5,6 @@ from __future__ import annotations
 import os
 from functools import partial
 
-from msgspec import Struct
-
 from atenea.gateway import tools
 from atenea.gateway.client.catalog import Tool
 from atenea.gateway.menu import Menu
@@ -15,13 +13,13 @@ from atenea.settings.mcp import McpServer
 from atenea_actors.context import Context
 from atenea_actors.gateway import dispatch
 from atenea_actors.gateway.backend import BackendNode
-from atenea_actors.gateway.call import Call, record_turned_away
+from atenea_actors.gateway.call import Call
 from atenea_actors.gateway.chats import Chats
 from atenea_actors.gateway.counter import COLD_PATIENCE_S, counter_of
 from atenea_actors.gateway.inputs import Questions, Visit
 from atenea_actors.gateway.per_chat import PerChat
 from atenea_actors.gateway.raw import Line
-from atenea_actors.gateway.replies import Batch, Outlet, Part, Reply
+from atenea_actors.gateway.replies import SHUTTING_DOWN, Batch, Outlet, Part, Reply
 from atenea_actors.gateway.subscriptions import Subscriptions
 from atenea_actors.gateway.tally import Tally
 from atenea_actors.traits import Described, Guarded
@@ -32,8 +30,9 @@ from atenea_supervision.node import Node
 from atenea_wire import messages
 from atenea_wire.failure import Failure, Kind, invalid, unavailable
 from atenea_wire.mcp import eras, rpc, serving
+from atenea_wire.mcp.lines import Unread
 from atenea_wire.mcp.rpc import Message, RpcError
-from atenea_wire.mcp.serving import Params, Peer
+from atenea_wire.mcp.serving import Memento, Params, Peer
 
 _INSTRUCTIONS = (
     "Atenea's own tools work on the repositories that catalog.repositories lists. "
@@ -42,15 +41,6 @@ _INSTRUCTIONS = (
 _BATCH_MAX = 256
 _CRASHED = Failure(Kind.UNSPECIFIED, "internal error; see `atenea incidents`")
 _ROOTS_CHANGED = "notifications/roots/list_changed"
-
-
-class Memento(Struct, frozen=True):
-    """What a chat is, apart from its calls."""
-
-    name: str
-    greeter: Peer | None = None
-    listed: tuple[Peer, str] | None = None  # To whom the last list went, and its digest
-    subscriptions: tuple[tuple[rpc.Id, Peer], ...] = ()
 
 
 async def open_chat(
@@ -138,7 +128,8 @@ class Chat(Actor[ChatNode]):
         self._lines: dict[str, Line] = {}
         self._visits: dict[BackendNode, PerChat] = {}
         self._waiting: dict[Reply, rpc.Id] = {}  # For a list
-        self.counter.followers.add(self.subscriptions.review)
+        self._receipts = self.context.settings.file.orchestrator.checkpoints
+        self.counter.followers.add(self._review)
 
     def receive(self, line: bytes, reply: Reply) -> None:
         try:
@@ -148,6 +139,7 @@ class Chat(Actor[ChatNode]):
             if batches and line.lstrip().startswith(b"[") and not isinstance(reply, Part):
                 self._receive_batch(line, reply)
             else:
+                self._turn_away(Unread(line, line).tool, flaw.error)
                 reply.refuse(flaw.id, flaw.error)
         else:
             self.take(message, reply)
@@ -164,13 +156,15 @@ class Chat(Actor[ChatNode]):
                 self._notified(message)
                 reply.answer(b"")
             elif self.closing:
+                if not reply.outlives_core:
+                    error = rpc.Error(rpc.INTERNAL_ERROR, SHUTTING_DOWN)
+                    self._turn_away(serving.tool_called(message), error)
                 reply.defer()
             else:
                 self._serve(id, message.method, rpc.read(message.params, Params), reply)
         except (RpcError, Failure) as refusal:
             error = _as_error(refusal)
-            if message.method == "tools/call":
-                record_turned_away(self, message, error)
+            self._turn_away(serving.tool_called(message), error)
             reply.refuse(id, error)
         except Exception as bug:
             reply.refuse(id, _as_error(_CRASHED))
@@ -219,7 +213,7 @@ class Chat(Actor[ChatNode]):
             raise unavailable(f"{server.id} was stopped by an operator")
         visit = Visit(self, peer)
         node = place.admit(self.node.name, visit)
-        node.on_catalog = partial(self.counter.changed, self.subscriptions.review)
+        node.on_catalog = partial(self.counter.changed, self._review)
         self._visits[node] = place
         self._lines[server.id] = visit.line = line = Line(self, node)
         return line
@@ -257,7 +251,8 @@ class Chat(Actor[ChatNode]):
 
     def remember(self) -> None:
         listed, listening = self.subscriptions.kept()
-        self.node.outlet.keep(rpc.encode(Memento(self.node.name, self.greeter, listed, listening)))
+        memento = Memento(self.node.name, self.greeter, listed, listening, self._receipts)
+        self.node.outlet.keep(rpc.encode(memento))
 
     def resume(self, past: Memento) -> None:
         self.greeter = past.greeter
@@ -282,7 +277,17 @@ class Chat(Actor[ChatNode]):
         self.subscriptions.close()
         for node, place in self._visits.items():
             place.dismiss(node)
-        self.counter.leave(self.subscriptions.review)
+        self.counter.leave(self._review)
+
+    def _review(self) -> None:
+        if self._receipts != self.context.settings.file.orchestrator.checkpoints:
+            self._receipts = not self._receipts
+            self.remember()
+        self.subscriptions.review()
+
+    def _turn_away(self, tool: str | None, error: rpc.Error) -> None:
+        if tool is not None:
+            self.counter.turn_away(self.node.name, self.greeter and self.greeter.name, tool, error)
 
     def _serve(self, id: rpc.Id, method: str, params: Params, reply: Reply) -> None:
         if method == "initialize" and not self.door.stateless:
@@ -345,6 +350,7 @@ class Chat(Actor[ChatNode]):
             if not 0 < len(items) <= _BATCH_MAX:
                 raise RpcError(rpc.INVALID_REQUEST, f"a batch holds 1 to {_BATCH_MAX} messages")
         except RpcError as flaw:
+            self._turn_away(Unread(line, line).tool, flaw.error)
             reply.refuse(None, flaw.error)
             return
         batch = Batch(reply, len(items))

@@ -10,12 +10,14 @@ from atenea.gateway.menu import Menu, compose
 from atenea.gateway.terms import Terms
 from atenea.gateway.tools import Tool
 from atenea.settings.load import Settings
-from atenea.store.receipts import Book, Receipt
+from atenea.store.receipts import Book, Receipt, turned_away
 from atenea_actors.gateway import own
 from atenea_actors.gateway.backend import BackendNode
 from atenea_actors.gateway.chats import Chats
 from atenea_supervision.lifecycle import Phase
+from atenea_supervision.logs import timestamp
 from atenea_supervision.process import Lease
+from atenea_wire.mcp import rpc
 from atenea_wire.mcp.lines import expect_large_messages
 
 COLD_PATIENCE_S = 8.0
@@ -60,6 +62,12 @@ class Counter:
     def record(self, receipt: Receipt) -> None:
         if self.context.settings.file.orchestrator.checkpoints:
             self.book.add(receipt)
+
+    def turn_away(self, chat: str, client: str | None, tool: str, error: rpc.Error) -> None:
+        """Record a call that was refused before its tool was looked for."""
+        code = "unavailable" if error.code == rpc.INTERNAL_ERROR else "invalid_arguments"
+        id, at = self.book.next_id(), timestamp(time.time())
+        self.record(turned_away(id, at, chat, client, tool, code, error.message))
 
     def menu(self, terms: Terms, nodes: Mapping[str, BackendNode]) -> Menu:
         tools = self.own_tools()

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from atenea import paths
+from atenea.render.text import count
 from atenea.store import tokens
 from atenea_actors.context import Context
 from atenea_actors.traits import Described
@@ -31,9 +32,13 @@ class ListenerNode(Node, Described):
         self.context = context
         self.host, self.port = context.settings.file.mcp.address
         self.note = f"http://{context.settings.file.mcp.listen}/mcp"
+        self.server: Streamable | None = None
 
     def describe(self, row: messages.Node) -> None:
         row.listen, row.note = self.port, self.note
+        if strangers := self.server and self.server.strangers:
+            row.details = {"turned_away": strangers}
+            row.note += f", {count(strangers, 'request')} refused for a bad token, Host or Origin"
         if self.state is Phase.DOWN:
             row.retry_in_s, row.hint = _RETRY_S, "change `listen` under [mcp], or free the port"
 
@@ -44,7 +49,6 @@ class Listener(Actor[ListenerNode]):
     def __init__(self, node: ListenerNode) -> None:
         super().__init__(node)
         self._socket: socket.socket | None = None
-        self._server: Streamable | None = None
         self._token = ""
         self._problem = self._open()  # Now, since a service that answers has its ports.
 
@@ -56,8 +60,9 @@ class Listener(Actor[ListenerNode]):
         self.task(self._serve())
 
     async def release(self) -> None:
-        if self._server:
-            await self._server.close()
+        server, self.node.server = self.node.server, None
+        if server:
+            await server.close()
         if self._socket:
             self._socket.close()
 
@@ -68,7 +73,7 @@ class Listener(Actor[ListenerNode]):
             self.announce(Phase.READY)
         # Importing aiohttp takes 0.1 s, during which connections wait in the backlog.
         module = await asyncio.to_thread(import_module, f"{__package__}.streamable")
-        self._server = server = module.Streamable(self.node.context, self._token)
+        self.node.server = server = module.Streamable(self.node.context, self._token)
         await server.serve(self._socket)
 
     def _open(self) -> str | None:

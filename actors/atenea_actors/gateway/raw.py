@@ -83,6 +83,8 @@ class Line:
 
 
 class RawCall:
+    params: dict[str, Any]
+
     def __init__(self, call: Call, line: Line, name: str, timeout_s: float | None) -> None:
         self.call = call
         self._timeout_s = timeout_s

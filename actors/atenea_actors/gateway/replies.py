@@ -12,6 +12,7 @@ from atenea_wire.mcp import rpc
 # it gets a failure in place of each large answer.
 LOSSY_FROM_BYTES = 4 << 20
 UNREAD_MAX_BYTES = 128 << 20
+SHUTTING_DOWN = "the service is shutting down"
 
 
 class Outlet(Protocol):
@@ -27,6 +28,7 @@ class Reply(ABC):
     """For one message of the client's. It ends with one `answer`, `refuse` or `defer`."""
 
     __slots__ = ()
+    outlives_core = False  # Whether what is deferred goes to the next core unasked
 
     @abstractmethod
     def answer(self, message: bytes) -> None:
@@ -81,7 +83,7 @@ class Part(Reply):
 
     def defer(self) -> None:
         """The rest of its batch may have run, so that cannot be sent again."""
-        error = rpc.Error(rpc.INTERNAL_ERROR, "the service is shutting down")
+        error = rpc.Error(rpc.INTERNAL_ERROR, SHUTTING_DOWN)
         self.refuse(rpc.peek(rpc.decode_fields(self._item).get("id"), rpc.Id), error)
 
     def has_room(self, size_bytes: int) -> bool:

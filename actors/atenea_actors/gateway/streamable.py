@@ -17,8 +17,10 @@ from atenea.gateway.terms import Door
 from atenea.store import incidents
 from atenea_actors.context import Context
 from atenea_actors.gateway.chat import Chat, open_chat
+from atenea_actors.gateway.chats import Chats
+from atenea_actors.gateway.counter import counter_of
 from atenea_actors.gateway.exchange import Backlog, Exchange, respond
-from atenea_actors.gateway.replies import UNREAD_MAX_BYTES
+from atenea_actors.gateway.replies import SHUTTING_DOWN, UNREAD_MAX_BYTES
 from atenea_wire.mcp import eras, http, rpc, serving
 from atenea_wire.mcp.lines import MESSAGE_MAX_BYTES, TOO_LARGE, Unread
 from atenea_wire.mcp.rpc import Message, RpcError
@@ -30,6 +32,7 @@ _SESSIONS_MAX = 1024
 _SESSION_IDLE_S = 3600.0
 _STREAM_GONE_S = 30.0  # A client that lets its stream stay closed for this long has left.
 _GOODBYE_S = 0.25
+_SEEN_BYTES = 1024
 _HELD_MAX = 64  # Messages for a session that has no stream open
 
 
@@ -38,6 +41,7 @@ class _Refusal(Exception):
         self.status = status
         self.error = rpc.Error(code, text)
         self.id: rpc.Id | None = None
+        self.seen = b""  # What was read of a body that is too large
 
 
 class _Session:
@@ -79,6 +83,7 @@ class _Session:
 
 class Streamable:
     def __init__(self, context: Context, token: str) -> None:
+        self.strangers = 0  # Refused requests that bore no token, and so get no receipt
         self._context = context
         self._token = token.encode()
         self._sessions: dict[str, _Session] = {}
@@ -108,6 +113,8 @@ class Streamable:
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         try:
             self._admit(request)
+            if request.path.rstrip("/") != "/mcp":
+                raise _Refusal(404, "MCP is served at /mcp")
             if request.method == "POST":
                 return await self._post(request)
             if request.method not in ("GET", "DELETE") or http.SESSION not in request.headers:
@@ -135,16 +142,40 @@ class Streamable:
         if not _HOST.fullmatch(headers.get("Host", "")) or (
             origin and not _ORIGIN.fullmatch(origin)
         ):
+            self.strangers += 1
             raise _Refusal(403, "only a loopback Host and Origin are served")
         scheme, _, token = headers.get("Authorization", "").partition(" ")
         offered = token.strip().encode(errors="replace")
         if scheme.lower() != "bearer" or not hmac.compare_digest(offered, self._token):
+            self.strangers += 1
             raise _Refusal(401, "send `Authorization: Bearer` and the token in the file mcp.token")
-        if request.path.rstrip("/") != "/mcp":
-            raise _Refusal(404, "MCP is served at /mcp")
 
     async def _post(self, request: web.BaseRequest) -> web.StreamResponse:
-        body, version = await _body(request), request.headers.get(http.VERSION)
+        body = b""
+        try:
+            return await self._take(request, body := await _body(request))
+        except _Refusal as refusal:
+            self._record(request, body or refusal.seen, refusal)
+            raise
+
+    def _record(self, request: web.BaseRequest, body: bytes, refusal: _Refusal) -> None:
+        """A call that no chat took."""
+        try:
+            tool = serving.tool_called(message := rpc.decode(body))
+            refusal.id = message.id if isinstance(message.id, int | str) else None
+        except RpcError as flaw:
+            tool, refusal.id = Unread(body, body).tool, flaw.id
+        if tool is not None:
+            chats = self._context.find("chats")
+            assert isinstance(chats, Chats)
+            session = self._sessions.get(request.headers.get(http.SESSION, ""))
+            name, greeter = (
+                (session.chat.node.name, session.chat.greeter) if session else ("http", None)
+            )
+            counter_of(chats).turn_away(name, greeter and greeter.name, tool, refusal.error)
+
+    async def _take(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
+        version = request.headers.get(http.VERSION)
         if http.SESSION in request.headers and version != eras.MODERN:
             if version is not None and version not in eras.LEGACY:
                 raise _Refusal(400, f"that {http.VERSION} is not supported")
@@ -156,7 +187,6 @@ class Streamable:
             finally:
                 session.requests -= 1
                 session.expires_s = time.monotonic() + _SESSION_IDLE_S
-        message = Message()
         try:
             message = rpc.decode(body)
             if message.method == "initialize" and version != eras.MODERN:
@@ -168,7 +198,6 @@ class Streamable:
         except RpcError as flaw:
             refusal = _Refusal(400, "")
             refusal.error = flaw.error
-            refusal.id = message.id if isinstance(message.id, int | str) else flaw.id
             raise refusal from None
         session.chat.take(message, exchange := Exchange(session.unread, modern=True))
         return await respond(request, exchange)
@@ -206,7 +235,7 @@ class Streamable:
     async def _open(self, door: Door) -> _Session:
         session = _Session(door)
         if (chat := await open_chat(self._context, door, session)) is None:
-            raise _Refusal(503, "the service is shutting down", rpc.INTERNAL_ERROR)
+            raise _Refusal(503, SHUTTING_DOWN, rpc.INTERNAL_ERROR)
         session.chat = chat
         return session
 
@@ -253,13 +282,15 @@ async def _body(request: web.BaseRequest) -> bytes:
         request.writer.output_size = 0
     pieces = [content.read_nowait()]
     size_bytes = len(pieces[0])
-    while max(size_bytes, request.content_length or 0) <= MESSAGE_MAX_BYTES:
+    while size_bytes <= MESSAGE_MAX_BYTES:
+        if size_bytes and (request.content_length or 0) > MESSAGE_MAX_BYTES:
+            break  # Its beginning says which request it is.
         if content.at_eof():
             return b"".join(pieces)
         pieces.append(await content.readany())
         size_bytes += len(pieces[-1])
     refusal = _Refusal(413, f"the message is {TOO_LARGE}")
-    refusal.id = Unread(b"".join(pieces[:2])).id
+    refusal.seen = b"".join(pieces[:2])[:_SEEN_BYTES]
     raise refusal
 
 

@@ -43,7 +43,7 @@ def connect(
         return StdioSession(owner, spawner, target.command, stopping, on_stderr)
     from atenea.gateway.client.http import HttpSession
 
-    return HttpSession(owner, target.url or "", target.headers)
+    return HttpSession(owner, target.url or "", target.headers, target.proxy)
 
 
 def outcome(server: McpServer, began_s: float, found: Session | str) -> Probed:

@@ -23,13 +23,22 @@ _GOODBYE_S = 1.0
 _POSTS_MAX = 1024  # Notifications and answers on their way
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MOVES_MAX = 5
+_OWN_HEADERS = ("content-type", "accept", http.VERSION.lower())
+_UNREACHED = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.ClientHttpProxyError,
+)
 _TROUBLE = (aiohttp.ClientError, OSError, ValueError)
 
 
 class HttpSession(Session):
-    def __init__(self, owner: Owner, url: str, headers: dict[str, str]) -> None:
+    def __init__(self, owner: Owner, url: str, headers: dict[str, str], proxy: str | None) -> None:
         super().__init__(owner)
+        # Not the session's own headers, which aiohttp would also show to a proxy, unencrypted.
+        self._written = {k: v for k, v in headers.items() if k.lower() not in _OWN_HEADERS}
         self._url = url
+        self._way = " through the proxy" if proxy else ""
         self._moves = 0
         self._session_id: str | None = None
         self._requests: dict[int, asyncio.Task[None]] = {}
@@ -37,7 +46,7 @@ class HttpSession(Session):
         self._greeting: asyncio.Task[None] | None = None
         self._client = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),  # Servers allow 5 s.
-            headers=headers,
+            proxy=proxy,
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_S),
         )
 
@@ -98,6 +107,7 @@ class HttpSession(Session):
 
     def _headers(self, method: str | None) -> dict[str, str]:
         headers = {"Content-Type": http.JSON, "Accept": f"{http.JSON}, {http.EVENT_STREAM}"}
+        headers |= self._written
         if self.modern or method == "server/discover":
             headers[http.VERSION] = eras.MODERN
             return headers | ({http.METHOD: method} if method else {})
@@ -133,13 +143,13 @@ class HttpSession(Session):
             failure = refusal
         except OverflowError:
             failure = unavailable(f"its answer is {TOO_LARGE}")
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            failure = Unsent(f"cannot connect: {_cause(error)}")
+        except _UNREACHED as error:
+            failure = Unsent(f"cannot connect{self._way}: {_cause(error)}")
             self.owner.broke(self, failure.message)
         except _TROUBLE as error:
             failure = unavailable(f"the connection broke: {_cause(error)}")
         finally:
-            self._fail(id, failure)
+            self.fail(id, failure)
 
     async def _converse(self, id: int, line: bytes, headers: dict[str, str]) -> None:
         events = http.EventReader()
@@ -178,6 +188,8 @@ class HttpSession(Session):
         body = await self._body(response)
         if response.status in (401, 403):
             raise unavailable(f"HTTP status {response.status}; check its `headers`")
+        if response.status == 407:
+            raise unavailable("HTTP status 407; write a user and password in the proxy's URL")
         await self._check_remembered(response, body)
         try:
             message = rpc.decode(body)
@@ -211,7 +223,10 @@ class HttpSession(Session):
         async for chunk in response.content.iter_any():
             for count, data in enumerate(events.feed(chunk), 1):
                 with contextlib.suppress(RpcError):
-                    self._receive(rpc.decode(data))
+                    message = rpc.decode(data)
+                    if message.error and not isinstance(message.id, int | str):
+                        message.id = id  # The stream says which request it is about.
+                    self._receive(message)
                 if count % 64 == 0:
                     await asyncio.sleep(0.005)  # A flood must leave time for the others.
             if id is not None and id not in self.pending:
@@ -219,6 +234,8 @@ class HttpSession(Session):
 
 
 def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"HTTP status {error.status}"
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         return "its host name is not known"
     if isinstance(error, aiohttp.ClientSSLError):

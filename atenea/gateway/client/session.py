@@ -11,7 +11,8 @@ from typing import Any, Protocol
 
 from msgspec import Raw
 
-from atenea_wire.failure import Failure, Kind, unavailable
+from atenea.gateway.client.inquest import Inquest
+from atenea_wire.failure import Failure, Kind
 from atenea_wire.mcp import eras, rpc
 from atenea_wire.mcp.http import Mirrors
 from atenea_wire.mcp.rpc import Fields, Message, RpcError
@@ -26,6 +27,8 @@ class Unsent(Failure):
 
 class Waiter(Protocol):
     """Hears of exactly one of `answered` and `failed`, unless it cancels first."""
+
+    params: dict[str, Any]  # As they were sent
 
     def answered(self, message: Message) -> None: ...
     def failed(self, failure: Failure) -> None: ...
@@ -62,7 +65,7 @@ class Session(ABC):
         self.heard = 0  # How many messages the server has sent
         self.abandoned_at = -1  # `heard`, when a request was last given up on
         self._last_id = 0
-        self._listen_id = 0
+        self._inquest: Inquest | None = None
         self._ended: Failure | None = None
 
     @abstractmethod
@@ -110,8 +113,6 @@ class Session(ABC):
         if self._ended:
             raise Unsent(self._ended.message)
         self._last_id = id = self._last_id + 1
-        if method == "subscriptions/listen":
-            self._listen_id = id
         if progress:
             params.setdefault("_meta", {})["progressToken"] = id
         if self.modern or method == "server/discover":
@@ -120,7 +121,7 @@ class Session(ABC):
             meta[eras.CLIENT_CAPABILITIES] = capabilities
             meta[eras.CLIENT_INFO] = eras.IDENTITY
         self._send(id, rpc.request(id, method, params), method, params, mirrors or {})
-        self.pending[id] = waiter
+        self.pending[id], waiter.params = waiter, params
         return id
 
     def cancel(self, id: int, reason: str) -> None:
@@ -150,15 +151,15 @@ class Session(ABC):
         """Fail all that is pending, and send nothing more."""
         self._ended = self._ended or failure
         for id in list(self.pending):
-            self._fail(id, failure)
+            self.fail(id, failure)
+
+    def fail(self, id: object, failure: Failure) -> None:
+        if isinstance(id, int) and (waiter := self.pending.pop(id, None)):
+            waiter.failed(failure)
 
     def _withdraw(self, id: int, reason: str) -> None:
         method = "notifications/cancelled"
         self.post(rpc.notification(method, {"requestId": id, "reason": reason}), method)
-
-    def _fail(self, id: object, failure: Failure) -> None:
-        if isinstance(id, int) and (waiter := self.pending.pop(id, None)):
-            waiter.failed(failure)
 
     def _receive(self, message: Message) -> None:
         self.heard += 1
@@ -185,9 +186,11 @@ class Session(ABC):
     def _complained(self, error: rpc.Error) -> None:
         """With no id, which is how a server answers a request that it cannot parse."""
         self.owner.said(rpc.error(None, error) + b"\n")
-        suspects = self.pending.keys() - {self._listen_id}
-        if error.code == rpc.PARSE_ERROR and len(suspects) == 1:
-            self._fail(suspects.pop(), unavailable("it could not parse the request; see its log"))
+        if self.version:
+            self._inquest = self._inquest or Inquest(self)
+            self._inquest.open()
+        elif len(self.pending) == 1:  # It may take no ping before its handshake.
+            self.pending.popitem()[1].answered(Message(error=error))
 
     def _answer(self, id: rpc.Id, request: Message) -> None:
         if request.method == "ping":
@@ -198,6 +201,8 @@ class Session(ABC):
 
 
 class _Future:
+    params: dict[str, Any]
+
     def __init__(self) -> None:
         self.future: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
 

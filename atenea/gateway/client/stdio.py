@@ -163,7 +163,7 @@ class StdioSession(Session):
                     message = rpc.decode(line)
                 except RpcError as flaw:
                     if Unread(line).is_answer:
-                        self._fail(flaw.id, unavailable(f"its answer is {flaw}"))
+                        self.fail(flaw.id, unavailable(f"its answer is {flaw}"))
                     noise.append(line)
                     continue
                 if message.jsonrpc or message.result or message.error:
@@ -180,7 +180,7 @@ class StdioSession(Session):
             reason = f"it wrote a line that is {TOO_LARGE}, and never ended it"
             self._long_line = self._break_in(_LONG_LINE_PATIENCE_S, reason)
         if line.is_answer:
-            self._fail(line.id, unavailable(f"its answer is {TOO_LARGE}"))
+            self.fail(line.id, unavailable(f"its answer is {TOO_LARGE}"))
 
     def _break_in(self, delay_s: float, reason: str) -> asyncio.TimerHandle:
         return self._loop.call_later(delay_s, self.owner.broke, self, reason)

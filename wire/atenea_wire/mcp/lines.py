@@ -15,6 +15,10 @@ _ID = rb'\s*"id"\s*:\s*(-?\d+|' + _STRING + rb")\s*"
 _ID_FIRST = rb"\s*\{(?:" + _PAIR + rb",)*" + _ID + rb","
 _ID_LAST = rb"," + _ID + rb"(?:," + _PAIR + rb")*\}\s*\Z"
 _ANSWER_FIRST = rb"\s*\{(?:" + _PAIR + rb",|" + _ID + rb',)*\s*"(?:result|error)"'
+_CALL = rb'"method"\s*:\s*"tools\\?/call"'
+_NAME = rb'"name"\s*:\s*(' + _STRING + rb")\s*"
+# First in `params`, just before `arguments`, or last in all
+_NAMES = (rb'"params"\s*:\s*\{\s*' + _NAME, _NAME + rb',\s*"arguments"', _NAME + rb"\}\s*\}\s*\Z")
 
 
 def expect_large_messages() -> None:
@@ -39,6 +43,18 @@ class Unread:
             return json.loads(match[1]) if match else None
         except ValueError:
             return None
+
+    @property
+    def tool(self) -> str | None:
+        """None if it shows no sign of being a call, and empty if the name is out of sight."""
+        ends = b"%b\n%b" % (self.head, self.tail or b"")
+        if not re.search(_CALL, ends):
+            return None
+        match = next(filter(None, (re.search(pattern, ends) for pattern in _NAMES)), None)
+        try:
+            return str(json.loads(match[1])) if match else ""
+        except ValueError:
+            return ""
 
     @property
     def is_answer(self) -> bool:

@@ -11,6 +11,7 @@ import os
 import select
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import zmq
@@ -28,6 +29,9 @@ _RETRY_IDLE_S = 1.0
 _ABSENCE_S = 10.0  # A service that is away for less is being restarted, and calls wait for it.
 _LAST_CALLS_S = 3.0  # After the end of input, the wait for each further answer
 _LAST_LIST_S = 10.0
+_PEEK_S = 1.0
+_SMALL_BYTES = 4096
+_OPEN_MAX_LINES = 4 * stream.WINDOW_LINES  # Calls alone never get here: a core refuses them sooner.
 _INVALID_REQUEST, _INTERNAL_ERROR = -32600, -32603
 _MORE, _LAST = int(zmq.SNDMORE | zmq.NOBLOCK), int(zmq.NOBLOCK)
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
@@ -36,7 +40,11 @@ _send, _get = zmq.backend.Socket.send, zmq.backend.Socket.get
 
 
 class Relay:
-    def __init__(self, directory: str, fields: dict[str, Any]) -> None:
+    def __init__(
+        self, directory: str, fields: dict[str, Any], record: Callable[[str, str | None, str], None]
+    ) -> None:
+        """`record` is given the tool, error code and reason of each call that reaches no core."""
+        self._record = record
         self._directory = directory
         self._fields = fields
         self._poll = select.poll()
@@ -54,6 +62,7 @@ class Relay:
         self._retry_at_s = 0.0
         self._absent_since_s: float | None = None
         self._leave_at_s: float | None = None  # Set at the end of input.
+        self._peek_at_s: float | None = None  # Set while the window is full.
         self._watched = (0, 0)
 
     def run(self) -> None:
@@ -67,7 +76,8 @@ class Relay:
         try:
             while self._turn():
                 pass
-            self._fail_all([*self._sent.values(), *self._unsent], "the client's input ended first")
+            self._fail_all(list(self._sent.values()), why := "the client's input ended first")
+            self._fail_held(why)
         finally:
             os.set_blocking(1, was_blocking)
 
@@ -81,7 +91,8 @@ class Relay:
             if left_s <= 0 or not (self._sent or self._unsent or not self._was_open):
                 return False
             timeout_s = min(timeout_s or left_s, left_s)
-        self._watch_client()
+        if (peek_in_s := self._watch_client()) is not None:
+            timeout_s = min(timeout_s or peek_in_s, peek_in_s)
         for fd, events in self._poll.poll(timeout_s and timeout_s * 1000):
             if fd == 0:
                 self._read()
@@ -94,10 +105,17 @@ class Relay:
                 self._lose(Interrupted().message)
         return True
 
-    def _watch_client(self) -> None:
+    def _watch_client(self) -> float | None:
+        """Returns the time until a client whose window is full is read all the same."""
+        lines, peek_in_s = len(self._sent) + len(self._unsent), None
+        if lines < stream.WINDOW_LINES and self._window_bytes < stream.WINDOW_BYTES:
+            self._peek_at_s = None
+        else:
+            self._peek_at_s = self._peek_at_s or time.monotonic() + _PEEK_S
+            peek_in_s = max(0.0, self._peek_at_s - time.monotonic()) or None
         has_room = (
-            len(self._sent) + len(self._unsent) < stream.WINDOW_LINES
-            and self._window_bytes < stream.WINDOW_BYTES
+            peek_in_s is None
+            and lines < _OPEN_MAX_LINES
             and len(self._unwritten) < _UNWRITTEN_MAX_BYTES
         )
         wanted = (has_room and self._leave_at_s is None, bool(self._unwritten))
@@ -107,6 +125,7 @@ class Relay:
             if not wanted[0]:
                 self._poll.unregister(0)
             self._poll.register(1, select.POLLOUT if wanted[1] else 0)
+        return peek_in_s
 
     def _read(self) -> None:
         try:
@@ -115,15 +134,32 @@ class Relay:
             return
         except ConnectionResetError:
             data = b""
+        overfull = self._window_bytes >= stream.WINDOW_BYTES
         for line in self._lines.feed(data or b"\n"):
+            self._peek_at_s = None
             if isinstance(line, Unread):
                 if line.tail is not None:
-                    self._answer(line.id, _INVALID_REQUEST, f"the message is {TOO_LARGE}")
+                    self._refuse(line, _INVALID_REQUEST, f"the message is {TOO_LARGE}")
+            elif overfull and len(line) > _SMALL_BYTES:
+                why = f"this chat has {stream.WINDOW_BYTES >> 20} MiB of requests open"
+                self._refuse(Unread(line, line), _INTERNAL_ERROR, f"{why}; wait for some to end")
             elif line and not line.isspace():
                 self._unsent.append(line)
                 self._window_bytes += len(line)
         if not data:
             self._linger()
+
+    def _refuse(self, line: Unread, code: int, text: str) -> None:
+        if (tool := line.tool) is not None:
+            self._record(
+                tool, "unavailable" if code == _INTERNAL_ERROR else "invalid_arguments", text
+            )
+        if line.is_answer:  # Its id is the service's, which is who must hear of it.
+            error = {"jsonrpc": "2.0", "id": line.id, "error": {"code": code, "message": text}}
+            self._unsent.append(instead := json.dumps(error).encode())
+            self._window_bytes += len(instead)
+        else:
+            self._answer(line.id, code, text)
 
     def _linger(self) -> None:
         """A client that is piped into the bridge still expects its answers."""
@@ -237,7 +273,7 @@ class Relay:
 
     def _sift_held(self) -> None:
         """A call that is cancelled while it waits never runs, and a ping needs no core."""
-        small = {line: _messages(line) for line in self._unsent if len(line) < 4096}
+        small = {line: _messages(line) for line in self._unsent if len(line) < _SMALL_BYTES}
         cancelled = [
             message["params"].get("requestId")
             for message, *_ in small.values()
@@ -250,13 +286,18 @@ class Relay:
                 continue
             if message.get("method") == "ping":
                 self._emit({"jsonrpc": "2.0", "id": message["id"], "result": {}})
-            elif message.get("method") != "tools/call" or message["id"] not in cancelled:
+            elif message.get("method") == "tools/call" and message["id"] in cancelled:
+                self._record(_tool(message), None, "its client cancelled it")
+            else:
                 continue
             self._unsent.remove(line)
             self._window_bytes -= len(line)
 
     def _fail_held(self, why: str) -> None:
         held, self._unsent, self._window_bytes = list(self._unsent), deque(), 0
+        for message in (message for line in held for message in _messages(line)):
+            if message.get("method") == "tools/call":
+                self._record(_tool(message), "unavailable", why)
         self._fail_all(held, why)
 
     def _fail_all(self, lines: list[bytes], why: str) -> None:
@@ -276,6 +317,11 @@ def _transmit(socket: zmq.Socket[bytes], payload: bytes) -> None:
     _send(socket, frames.HELLO, _MORE)
     _send(socket, frames.DATA, _MORE)
     _send(socket, payload, _LAST)
+
+
+def _tool(call: dict[str, Any]) -> str:
+    name = call["params"].get("name") if isinstance(call.get("params"), dict) else None
+    return name if isinstance(name, str) else ""
 
 
 def _messages(line: bytes) -> list[dict[str, Any]]:

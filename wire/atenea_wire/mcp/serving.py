@@ -27,6 +27,16 @@ class Peer(Struct, frozen=True):
         return self.version == eras.MODERN
 
 
+class Memento(Struct, frozen=True):
+    """What a chat is, apart from its calls."""
+
+    name: str
+    greeter: Peer | None = None
+    listed: tuple[Peer, str] | None = None  # To whom the last list went, and its digest
+    subscriptions: tuple[tuple[rpc.Id, Peer], ...] = ()
+    receipts: bool = True  # Whether its bridge is to record the calls that reach no core
+
+
 class Params(Struct, rename="camel", gc=False):
     """Of any request, the members that the gateway reads."""
 
@@ -46,6 +56,13 @@ class Params(Struct, rename="camel", gc=False):
 class _Own(Struct):
     grant: tuple[str, ...] | None = None
     profile: str | None = None
+
+
+def tool_called(message: rpc.Message) -> str | None:
+    """None if it is no call, and empty if it names no tool."""
+    if message.method != "tools/call":
+        return None
+    return rpc.peek((rpc.fields_of(message.params) or {}).get("name"), str) or ""
 
 
 def greeted(params: Params) -> Peer:

@@ -19,6 +19,6 @@ CRASHED = 1  # The exit code that ends the request of a chat that crashed
 TAKEN = b"\n"
 TAKEN_BYTES = 1 << 20
 
-# The bridge stops reading its client at either of these, which bounds what one chat can queue.
+# At either of these the bridge reads its client only once a second, which lets cancellations in.
 WINDOW_LINES = 2048
 WINDOW_BYTES = 128 << 20
