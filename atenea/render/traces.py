@@ -19,7 +19,7 @@ from atenea_wire.agent import Spent
 def as_data(trace: Trace) -> dict[str, Any]:
     """One flat object: the row, and the report under the keys of the wire."""
     row = msgspec.structs.asdict(trace)
-    del row["owner"], row["report"]
+    del row["owner"], row["report"], row["so_far"]
     row["started_at"] = timestamp(trace.started_at)
     row["ended_at"] = timestamp(trace.ended_at) if trace.ended_at else None
     report = msgspec.to_builtins(trace.report) or {}

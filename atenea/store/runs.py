@@ -6,17 +6,18 @@ import os
 import shutil
 import sqlite3
 import time
+from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
 
 from atenea import paths
 from atenea.confinement import inside
-from atenea.store import traces, traces_db
+from atenea.store import chores, traces, traces_db
 from atenea.store.owners import is_held, run_key
 from atenea.workflow import recovery
 from atenea.workflow.graph import Graph
-from atenea.workflow.record import Amendment, Gate, Header, Record, State, StepRecord
+from atenea.workflow.record import Amendment, Gate, Header, Record, State, Status, StepRecord
 from atenea.workflow.view import ACTIVITY_PAGE, RunView, add_activity, view
 from atenea_supervision import linux
 from atenea_wire.failure import not_found
@@ -83,9 +84,9 @@ def look(
     with traces_db.transaction(db, write=False):
         record = load(db, run_id)
         if record.header.state is State.RUNNING and not held and not is_held(run_key(run_id)):
-            cut = recovery.abandoned(record, linux.boot_id(), now)
-            record.header = orphaned(record)
-            record.steps.update((step.id, step) for step in cut)
+            left = abandoned(db, record, now)
+            record.header = left.header or record.header
+            record.steps.update((step.id, step) for step in left.steps)
         traced = [step.trace_id for step in record.steps.values() if results and step.trace_id]
         found = (traces.get(db, trace_id) for trace_id in traced)
         run = view(record, {t.id: t.report for t in found if t and t.report}, now)
@@ -114,29 +115,30 @@ def graph(db: sqlite3.Connection, run_id: str) -> Graph:
     return msgspec.json.decode(json, type=Graph)
 
 
-def orphaned(record: Record) -> Header:
-    """The header of a run whose owner has gone. Its time counts up to its last change."""
+def abandoned(db: sqlite3.Connection, record: Record, now: float) -> Amendment:
+    """What stands of a run whose owner has gone. Its time counts up to its last change."""
     found = record.header
     last_at = max((step.at for step in record.steps.values()), default=0.0)
     seconds = found.seconds + max(0.0, last_at - (found.started_at or last_at))
     reason = "the Atenea that ran it is gone"
-    return replace(found, state=State.ORPHANED, reason=reason, seconds=seconds)
+    cut = recovery.abandoned(record, linux.boot_id(), now)
+    return Amendment(
+        replace(found, state=State.ORPHANED, reason=reason, seconds=seconds),
+        steps=_charged(db, record, cut),
+    )
 
 
 def prune(before_s: float) -> int:
-    """Delete what ended before then, with its logs. Runs that stopped short are spared."""
+    """Delete what last changed before then, with its logs, but for the newest that can go on."""
     with traces_db.opened() as db:
-        query = "SELECT id FROM runs WHERE state IN ('finished', 'rejected') AND changed_at < ?"
-        removed = 0
-        for (run_id,) in db.execute(query, (before_s,)).fetchall():
-            with traces_db.transaction(db):
-                again = db.execute(f"{query} AND id = ?", (before_s, run_id)).fetchone()
-                if not again or is_held(run_key(run_id)):
-                    continue
-                shutil.rmtree(paths.state("logs", "workflows", run_id), ignore_errors=True)
-                for table in ("graphs", "gates", "steps"):
-                    db.execute(f"DELETE FROM {table} WHERE run = ?", (run_id,))
-                removed += db.execute("DELETE FROM runs WHERE id = ?", (run_id,)).rowcount
+        query = "SELECT changed_at, json FROM runs WHERE changed_at < ? ORDER BY changed_at DESC"
+        removed = spared = 0
+        for changed_at, json in db.execute(query, (before_s,)).fetchall():
+            old = msgspec.json.decode(json, type=Header)
+            if old.can_go_on and spared < chores.SPARED_MAX:
+                spared += 1
+            else:
+                removed += _remove(db, old.id, changed_at)
         stale = (
             "DELETE FROM traces WHERE rowid IN (SELECT rowid FROM traces WHERE verdict NOTNULL"
             " AND started_at < ? AND (run ISNULL OR run NOT IN (SELECT id FROM runs)) LIMIT 5000)"
@@ -156,8 +158,43 @@ def mark_restored(state_root: str) -> None:
         for (run_id,) in db.execute(query).fetchall():
             record = load(db, run_id)
             restored = replace(record.header, state=State.ABORTED, reason=cause, tally={})
-            steps = recovery.in_doubt(record, cause, time.time())
+            steps = _charged(db, record, recovery.in_doubt(record, cause, time.time()))
             save(db, run_id, record.changes, Amendment(restored, steps=steps))
+
+
+def _charged(
+    db: sqlite3.Connection, record: Record, cut: Iterable[StepRecord]
+) -> tuple[StepRecord, ...]:
+    """With what each had been seen to spend in the attempt whose end nobody saw."""
+
+    def charge(step: StepRecord) -> StepRecord:
+        was_running = record.step(step.id).status is Status.RUNNING
+        trace = traces.get(db, step.trace_id) if was_running and step.trace_id else None
+        spent_usd = traces.spent_usd(trace.report or trace.so_far) if trace else None
+        if spent_usd is None:
+            return step
+        return replace(step, spent_usd=(step.spent_usd or 0.0) + spent_usd)
+
+    return tuple(map(charge, cut))
+
+
+def _remove(db: sqlite3.Connection, run_id: str, changed_at: float) -> bool:
+    """Unless someone has taken it up since `changed_at`."""
+    unchanged = "SELECT 1 FROM runs WHERE id = ? AND changed_at = ?"
+
+    def is_idle() -> bool:
+        found = db.execute(unchanged, (run_id, changed_at)).fetchone()
+        return bool(found) and not is_held(run_key(run_id))
+
+    if is_idle():  # Logs first, or a kill would strand them; and no writer waits for this.
+        shutil.rmtree(paths.state("logs", "workflows", run_id), ignore_errors=True)
+    with traces_db.transaction(db):
+        if not is_idle():
+            return False
+        for table in ("graphs", "gates", "steps"):
+            db.execute(f"DELETE FROM {table} WHERE run = ?", (run_id,))
+        db.execute("DELETE FROM runs WHERE id = ?", (run_id,))
+    return True
 
 
 def _changes(db: sqlite3.Connection, run_id: str, after: int, limit: int) -> list[StepRecord]:

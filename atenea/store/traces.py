@@ -37,6 +37,7 @@ class Trace(Struct, frozen=True, kw_only=True, omit_defaults=True):
     share_usd: float | None = None
     ended_at: float | None = None
     report: Report | None = None  # None while it is open.
+    so_far: Report | None = None  # What is known while it is open, should nobody see it end
     swept: bool = False  # Closed by someone who did not see it end.
 
     def card(self) -> Subject:
@@ -135,5 +136,5 @@ def sweep(db: sqlite3.Connection, now: float, *, run: str | None = None) -> None
     for (json,) in db.execute("SELECT json FROM traces WHERE verdict IS NULL").fetchall():
         trace = _TRACE.decode(json)
         if (run and trace.run == run) or not is_held(owner_key(trace.owner)):
-            report = Report(Verdict.INCOMPLETE, reason=reason)
-            save(db, replace(trace, ended_at=now, report=report, swept=True))
+            report = replace(trace.so_far or Report(Verdict.INCOMPLETE), reason=reason)
+            save(db, replace(trace, ended_at=now, report=report, so_far=None, swept=True))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -49,6 +50,7 @@ class Board:
         self._heaps: defaultdict[str, list[int]] = defaultdict(list)
         self._held_back: list[int] = []
         self._cleaned_up: set[str] = set()  # Ended while failing fast
+        self._reopened: list[int] = []  # Something before each of these is to run again.
         for index, step in enumerate(graph.steps):
             waits_for = step.waits_for
             self._unended_edges.append(len(waits_for))
@@ -144,7 +146,10 @@ class Board:
             and before.attempt <= step.retries + _LOSSES_MAX
         ):
             self._again(index, now, "it only reads, so it is tried again")
-        self._overtaken.discard(index)
+        if index in self._overtaken:
+            self._overtaken.remove(index)
+            self._reopened.append(index)
+        self._renew_clean_up(now)
         if self._held_back and not self._overtaken:
             affected += self._held_back
             self._held_back = []
@@ -152,8 +157,36 @@ class Board:
         return self._records[index].status
 
     def send_back(self, step_id: str, now: float, why: str, **fields: object) -> None:
-        """Have a step run again, and with it the reviews of the answer that it replaces."""
-        self._advance(self._send_back(self._index[step_id], now, why, **fields), now)
+        """Have a step run again, and with it its clean-up and the reviews of its answer."""
+        stale = self._send_back(self._index[step_id], now, why, **fields)
+        self._renew_clean_up(now)
+        self._advance(stale, now)
+
+    def take_up(self, now: float) -> None:
+        """Have clean-up run again where it ran ahead of a step that was skipped or replaced."""
+        self._reopened += (i for i, edges in enumerate(self._unended_edges) if edges)
+        self._renew_clean_up(now)
+
+    def _renew_clean_up(self, now: float) -> None:
+        """A step with an `after` has the last word, and so do the steps that need it."""
+        renewed: set[str] = set()
+        while self._reopened:
+            index = self._reopened.pop()
+            if self._records[index].status not in _ANSWERED:
+                continue
+            step = self.graph.steps[index]
+            if cause := self._yet_to_run(step.after) or next(
+                filter(renewed.__contains__, step.needs), None
+            ):
+                renewed.add(step.id)
+                self._send_back(index, now, f"it runs again after {cause}", retries_used=0)
+                self._reopened += self._dependents.get(index, ())
+
+    def _yet_to_run(self, names: Iterable[str]) -> str | None:
+        for index in map(self._index.__getitem__, names):
+            if self._records[index].status is Status.PENDING and not self._ended[index]:
+                return self._records[index].id
+        return None
 
     def _weigh_review(self, step: Step, index: int, now: float) -> list[int]:
         assert step.subject is not None
@@ -205,6 +238,7 @@ class Board:
             for other in self._dependents.get(index, ()):
                 self._unended_edges[other] += 1
                 reopened.append(other)
+                self._reopened.append(other)
                 if other in self._ready_at:
                     self._dequeue(other)
                 elif self._records[other].status is Status.RUNNING:

@@ -98,9 +98,12 @@ def approve(record: Record, hand: str, now: float) -> Amendment:
     if gate.graph is None:
         return Amendment(gate=answered)
     points = tuple({point.id: point for point in (*header.points, *_points(graph))}.values())
-    tally = Board(graph, record.steps, now).tally()
+    board = Board(graph, record.steps, now)
+    if gate.replaces:
+        board.take_up(now)
+    tally = board.tally() if header.tally else {}  # A live run keeps none in its header.
     header = replace(header, revision=header.revision + 1, points=points, tally=tally)
-    return Amendment(header, graph, answered)
+    return Amendment(header, graph, answered, steps=tuple(board.changes))
 
 
 def reject(record: Record, reason: str | None, hand: str, now: float) -> Amendment:

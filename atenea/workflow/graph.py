@@ -69,6 +69,8 @@ class Step(Struct, frozen=True, kw_only=True, gc=False):
 
     def directory(self, workdir: str, variables: Mapping[str, str]) -> str:
         """`cwd` with ${NAME} filled in. `workdir` is the graph's."""
+        if self.cwd == workdir:  # Which is no template, whatever its name holds.
+            return workdir
         return os.path.join(workdir, substitute(self.cwd, variables))
 
 

@@ -89,6 +89,13 @@ class Header(Struct, frozen=True, kw_only=True):
     tally: dict[str, int] = {}  # Steps by status when it last stopped
     owner: Owner | None = None
 
+    @property
+    def can_go_on(self) -> bool:
+        """Whether a launch or a resume would have something to do."""
+        return self.state is not State.REJECTED and (
+            self.state is not State.FINISHED or self.tally.keys() != {Status.OK}
+        )
+
 
 class Amendment(Struct, frozen=True):
     """Changes that are stored together or not at all."""

@@ -59,6 +59,7 @@ def resume(record: Record, redo: Sequence[str], failed: bool, now: float) -> tup
     for name in spoiled if failed else ():
         if board.record(name).status is not Status.PENDING:
             board.send_back(name, now, "it is rerun", retries_used=0)
+    board.take_up(now)
     return tuple(board.changes)
 
 

@@ -86,9 +86,14 @@ def test_order_holds_no_lane_is_exceeded_and_every_step_ends_once(seed):
             records.update((change.id, change) for change in board.changes)
             reread = Board(board.graph, records, 0)
             assert (reread.tally(), reread.blocked.keys()) == (board.tally(), board.blocked.keys())
+            starts = {c.id: n for n, c in enumerate(board.changes) if c.status == "running"}
             for step in board.graph.steps:
                 done = board.record(step.id)
-                if step.subject is None:
+                if board.status(step.id) != "blocked":  # Clean-up has the last word.
+                    assert all(starts.get(name, -1) < starts[step.id] for name in step.after)
+                if step.subject is None and not any(
+                    board.step(name).after for name in {step.id, *ancestors(board, step)}
+                ):
                     assert done.attempt <= 1 + done.retries_used + done.corrected
                     assert done.retries_used <= step.retries
 
@@ -128,6 +133,30 @@ def test_a_correction_waits_for_what_runs_on_the_refused_answer_and_renews_other
     end(board, "work")
     assert drain(board) == ["kind", "strict"]
     assert end(board, "strict", Status.FAILED) is Status.FAILED
+
+
+def test_clean_up_and_what_needs_it_run_again_behind_a_step_that_does():
+    steps = (
+        make("set-up"),
+        make("test", needs=("set-up",)),
+        make("other"),
+        make("down", after=("test",)),
+        make("rm", needs=("down",)),
+        make("apart", after=("other",)),
+    )
+    board = Board(graph_of(*steps), {}, 0)
+
+    def finish():
+        ran = []
+        while ids := drain(board):
+            ran += ids
+            for id in ids:
+                end(board, id, Status.FAILED if id == "set-up" else Status.OK)
+        return ran
+
+    assert finish() == ["set-up", "other", "down", "apart", "rm"]
+    board.send_back("set-up", 0, "it is rerun")
+    assert finish() == ["set-up", "down", "rm"]
 
 
 def test_runs_take_turns_at_a_full_lane_and_a_smaller_lane_drains():

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from atenea.store import runs
+from atenea.store import chores, runs
 from harness import PROGRAMS, Atenea, alive, eventually
 from planning import READS, held, plan, release, started, statuses, step, trace
 
@@ -176,13 +176,18 @@ def test_when_the_end_of_the_record_may_be_lost_no_writing_step_runs_unasked(ate
 
 def test_retention_takes_a_finished_run_with_its_logs_and_spares_one_to_resume(atenea, monkeypatch):
     finished = atenea.json("workflow", "run", plan(atenea, step("x", "echo hello")))["id"]
+    atenea("workflow", "run", plan(atenea, step("x", "echo hello; false")), code=6)
     orphan(atenea)
     monkeypatch.setenv("XDG_STATE_HOME", str(atenea.state.parent))
     assert runs.prune(time.time() - 60) == 0
     assert (atenea.state / "logs/workflows" / finished).exists()
     assert runs.prune(time.time()) == 1
     assert not (atenea.state / "logs/workflows" / finished).exists()
+    assert [run["state"] for run in atenea.json("workflow", "list")] == ["orphaned", "finished"]
+    monkeypatch.setattr(chores, "SPARED_MAX", 1)  # So the disk levels off.
+    assert runs.prune(time.time()) == 1
     assert [run["state"] for run in atenea.json("workflow", "list")] == ["orphaned"]
+    assert not list((atenea.state / "logs/workflows").iterdir())
 
 
 def test_a_locked_record_delays_the_run_but_not_the_service(atenea):

@@ -210,7 +210,8 @@ def test_only_fail_fast_and_failed(atenea):
     assert "--failed" in atenea("workflow", "resume", "last", code=2).stderr
     (atenea.home / "mended").touch()
     atenea("workflow", "resume", "last", "--failed")
-    assert sorted(trace(atenea)) == ["bad", "bad", "base", "late", "slow", "slow", "tidy"]
+    assert sorted(trace(atenea)) == ["bad", "bad", "base", "late", "slow", "slow", *["tidy"] * 3]
+    assert trace(atenea)[-2:] == ["bad", "tidy"]
     assert statuses(atenea.json("workflow", "run", path, "--only", "bad")) == {
         "base": "ok",
         "bad": "ok",

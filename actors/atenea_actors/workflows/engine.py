@@ -172,7 +172,10 @@ class Engine:
         return await asyncio.to_thread(work)
 
     @contextlib.asynccontextmanager
-    async def creating(self, graph: Graph, text: str, origin: Origin) -> AsyncIterator[Held]:
+    async def creating(
+        self, graph: Graph, text: str, origin: Origin, *, launching: bool = False
+    ) -> AsyncIterator[Held]:
+        """If `launching`, the sync of its start serves for both."""
         first = await asyncio.to_thread(
             gates.create, graph, text, origin.repository, origin.from_chat, time.time()
         )
@@ -181,7 +184,7 @@ class Engine:
         self.context.spawner.claim(run_key(held.id))
         held.record = Record(first.header, graph)
         async with self._using(held):
-            await held.amend(first)
+            await (regardless(held.commit(first)) if launching else held.amend(first))
             yield held
 
     @contextlib.asynccontextmanager
@@ -303,15 +306,14 @@ class Engine:
             return
         await self.context.spawner.sweep_abandoned()  # Its old steps are dead before any starts.
         now = time.time()
-        cut = recovery.abandoned(record, linux.boot_id(), now)
-        amendment = Amendment(runs.orphaned(record), steps=cut)
 
-        def store(db: sqlite3.Connection) -> None:
+        def store(db: sqlite3.Connection) -> Amendment:
+            amendment = runs.abandoned(db, record, now)
             runs.save(db, held.id, record.changes, amendment)
             traces.sweep(db, now, run=held.id)
+            return amendment
 
-        await self.recorder.write(store, sync=True)
-        record.apply(amendment)
+        record.apply(await self.recorder.write(store, sync=True))
         held.record = record
 
 

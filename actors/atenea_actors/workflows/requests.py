@@ -13,10 +13,12 @@ from atenea.settings.repositories import Repository
 from atenea.store import runs
 from atenea.workflow import gates
 from atenea.workflow.record import Amendment, State
+from atenea_actors.context import Context
 from atenea_actors.workflows.engine import Engine, Held, refuse_if_live
 from atenea_actors.workflows.following import follow
 from atenea_actors.workflows.origin import Origin, hand, origin
 from atenea_actors.workflows.run import RunNode
+from atenea_actors.workflows.wiring import engine_of
 from atenea_wire import workflows
 from atenea_wire.failure import invalid
 from atenea_wire.hub import Call
@@ -24,49 +26,50 @@ from atenea_wire.hub import Call
 _SURFACE = "cli"
 
 
-async def submit(engine: Engine, call: Call, request: workflows.Submit) -> int:
-    settings, caller = engine.context.settings, request.caller
+async def submit(context: Context, call: Call, request: workflows.Submit) -> int:
+    engine = engine_of(context)
+    settings, caller = context.settings, request.caller
     repository = repositories.choose(settings, request.repository, caller.cwd)
     asker = origin(settings, repository, caller.environment())
     workdir = repositories.run_directory(repository, request.repository, caller.cwd)
     graph = await engine.compile(request.text, request.name, asker, workdir, request.only)
-    async with engine.creating(graph, request.text, asker) as held:
+    async with engine.creating(graph, request.text, asker, launching=request.launch) as held:
         node = None
         if request.launch:
             approval = await asyncio.to_thread(engine.launch, held, hand(_SURFACE))
             node = await _start(engine, call, request, held, approval, asker)
-    return (
-        await _see_through(engine, call, request, node)
-        if node
-        else await _show(engine, call, request, held.id)
-    )
+    return await _see_through(call, request, node) if node else await _show(call, request, held.id)
 
 
-async def launch(engine: Engine, call: Call, request: workflows.Launch) -> int:
+async def launch(context: Context, call: Call, request: workflows.Launch) -> int:
+    engine = engine_of(context)
     async with engine.holding(request.id) as held:
         approval = await asyncio.to_thread(engine.launch, held, hand(_SURFACE))
         node = await _start(engine, call, request, held, approval)
-    return await _see_through(engine, call, request, node)
+    return await _see_through(call, request, node)
 
 
-async def resume(engine: Engine, call: Call, request: workflows.Resume) -> int:
+async def resume(context: Context, call: Call, request: workflows.Resume) -> int:
+    engine = engine_of(context)
     async with engine.holding(request.id) as held:
         again = await asyncio.to_thread(engine.resume, held, request.redo, request.failed)
         node = await _start(engine, call, request, held, again)
-    return await _see_through(engine, call, request, node)
+    return await _see_through(call, request, node)
 
 
-async def redo(engine: Engine, call: Call, request: workflows.Redo) -> int:
+async def redo(context: Context, call: Call, request: workflows.Redo) -> int:
+    engine = engine_of(context)
     async with engine.holding(request.id) as held:
         refuse_if_live(held)
         raised = await asyncio.to_thread(
             gates.redo, held.record, request.shares, request.grant_usd, hand(_SURFACE), time.time()
         )
         node = await _start(engine, call, request, held, raised)
-    return await _see_through(engine, call, request, node)
+    return await _see_through(call, request, node)
 
 
-async def propose(engine: Engine, call: Call, request: workflows.Propose) -> int:
+async def propose(context: Context, call: Call, request: workflows.Propose) -> int:
+    engine = engine_of(context)
     async with engine.holding(request.id) as held:
         settings = _origin(engine, request, held).settings
         proposal = await asyncio.to_thread(
@@ -79,10 +82,11 @@ async def propose(engine: Engine, call: Call, request: workflows.Propose) -> int
             time.time(),
         )
         await held.amend(proposal)
-    return await _show(engine, call, request, held.id)
+    return await _show(call, request, held.id)
 
 
-async def decide(engine: Engine, call: Call, request: workflows.Decide) -> int:
+async def decide(context: Context, call: Call, request: workflows.Decide) -> int:
+    engine = engine_of(context)
     async with engine.holding(request.id) as held:
         record, node = held.record, None
         named = request.ordinal is not None
@@ -100,13 +104,13 @@ async def decide(engine: Engine, call: Call, request: workflows.Decide) -> int:
         else:
             await engine.decide(held, gate, request.decision, request.reason, hand(_SURFACE))
     if node:
-        return await _see_through(engine, call, request, node)
-    return await _show(engine, call, request, held.id, steps=False)
+        return await _see_through(call, request, node)
+    return await _show(call, request, held.id, steps=False)
 
 
-async def cancel(engine: Engine, call: Call, request: workflows.Cancel) -> int:
-    await engine.cancel(request.id, hand(_SURFACE))
-    return await _show(engine, call, request, request.id, steps=False)
+async def cancel(context: Context, call: Call, request: workflows.Cancel) -> int:
+    await engine_of(context).cancel(request.id, hand(_SURFACE))
+    return await _show(call, request, request.id, steps=False)
 
 
 def _origin(engine: Engine, request: workflows.AboutRun, held: Held) -> Origin:
@@ -141,20 +145,16 @@ async def _start(
     )
 
 
-async def _see_through(
-    engine: Engine, call: Call, request: workflows.AboutRun, node: RunNode
-) -> int:
+async def _see_through(call: Call, request: workflows.AboutRun, node: RunNode) -> int:
     if not request.detach:
         return await follow(node, call, request)
     if request.json:
-        return await _show(engine, call, request, node.name)
+        return await _show(call, request, node.name)
     call.print(f"{node.name}\n")
     return 0
 
 
-async def _show(
-    engine: Engine, call: Call, request: workflows.AboutRun, run_id: str, *, steps: bool = True
-) -> int:
+async def _show(call: Call, request: workflows.AboutRun, run_id: str, *, steps: bool = True) -> int:
     def draw() -> str:
         run = runs.look_up(run_id, results=request.json)
         return (

@@ -179,7 +179,6 @@ class Run(Supervisor[RunNode]):
             ending, trace = step.close()
             if trace:
                 self._unstored.append(trace)
-                ending = replace(ending, died=step.died, lost=step.ending.lost)
                 self._reserved_usd.pop(step.name, None)
                 self._spent_usd += ending.spent_usd or 0.0
             elif ending.status is Status.FAILED:

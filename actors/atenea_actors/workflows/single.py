@@ -19,10 +19,12 @@ from atenea.store import traces
 from atenea.store.traces import Trace
 from atenea.workflow.graph import Step
 from atenea.workflow.record import new_id
+from atenea_actors.context import Context
 from atenea_actors.control import confirmed
 from atenea_actors.workflows.agent import AgentNode, Job
 from atenea_actors.workflows.engine import Engine
 from atenea_actors.workflows.origin import Origin, origin
+from atenea_actors.workflows.wiring import engine_of
 from atenea_supervision import actor
 from atenea_supervision.child import regardless
 from atenea_wire.agent import Task, Verdict
@@ -33,10 +35,10 @@ from atenea_wire.workflows import RunAgent
 _CRITERION = "The answer is accurate, and has every field that its type declares"
 
 
-async def run_agent(engine: Engine, call: Call, request: RunAgent) -> int:
+async def run_agent(context: Context, call: Call, request: RunAgent) -> int:
     caller = request.caller
-    repository = repositories.choose(engine.context.settings, request.repository, caller.cwd)
-    asker = origin(engine.context.settings, repository, caller.environment())
+    repository = repositories.choose(context.settings, request.repository, caller.cwd)
+    asker = origin(context.settings, repository, caller.environment())
     agent = _find(asker, request.type)
     reviewer = _find(asker, request.review) if request.review else None
     for flag, text in (("objective", request.objective), ("criterion", request.criterion)):
@@ -48,7 +50,7 @@ async def run_agent(engine: Engine, call: Call, request: RunAgent) -> int:
     for each in filter(None, (agent, reviewer)):
         await _consent(call, each, repository.root, request.confirm)
 
-    session = _Session(engine, asker)
+    session = _Session(engine_of(context), asker)
     problem = await session.work(agent, reviewer, task)
     if request.json:
         call.print(as_json(render.outcome(session.done)))

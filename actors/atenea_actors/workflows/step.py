@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import signal
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -39,6 +40,9 @@ _CUT = Ending(Status.INTERRUPTED)
 _OK = Ending(Status.OK, exit_code=0)
 
 
+_logs_of = functools.lru_cache(16)(functools.partial(paths.state, "logs", "workflows"))
+
+
 class Lingers(Struct, frozen=True):
     """To its run: the command exited with status 0, and what it left is slow to end."""
 
@@ -58,7 +62,7 @@ class StepNode(Node, Described, Guarded):
         actor: Callable[[Any], StepActor[Any]] | None = None,
     ) -> None:
         """Outside a run, only the tail of its output is kept."""
-        super().__init__(step.id, actor or CommandStep, temporary=True)
+        super().__init__(step.id, actor or _LocalCommand, temporary=True)
         self.context = context
         self.origin = origin
         self.step = step
@@ -68,17 +72,12 @@ class StepNode(Node, Described, Guarded):
         self.worker: str | None = None  # In a remote lane
         self.waits: str | None = None
         logs = origin.settings.file.logs
-        path = run_id and f"{paths.state('logs')}/workflows/{run_id}/{step.id}.log"
+        path = run_id and f"{_logs_of(run_id)}/{step.id}.log"
         self.log = Log(path, Rotation(logs.max_size, logs.keep))
 
     @property
     def pid(self) -> int | None:
         return super().pid or None
-
-    @property
-    def died(self) -> bool:
-        answer = getattr(self, "answer", None)  # An agent's
-        return bool(answer and answer.died)
 
     def close(self) -> tuple[Ending, Trace | None]:
         """How it went, once its actor has ended."""
@@ -119,6 +118,12 @@ class StepActor(Actor[S]):
         """Conclude without an outcome of the work's own."""
         raise NotImplementedError
 
+    def cannot_start(self, refusal: Failure | Unfit) -> None:
+        if isinstance(refusal, Failure):
+            self.fall_short(refusal.kind, refusal.message)
+        else:
+            self.fall_short(Kind.UNAVAILABLE, str(refusal))
+
     def began(self) -> None:
         self.node.ending = _CUT
         self._arm()
@@ -157,9 +162,9 @@ class StepActor(Actor[S]):
                 )
             await child.end()
             self.disarm()
-            node.child = None
             if child.survivors:
                 node.observer.incident(node, f"SIGKILL did not end pids {child.survivors}")
+        node.child = None
         node.log.close()
         if self._leases:
             self._leases.close()
@@ -169,10 +174,8 @@ class StepActor(Actor[S]):
             ports = await self._hold_processes() if self.node.step.uses else {}
             if not self.closing:
                 await self.perform(ports)
-        except Failure as failure:
-            self.fall_short(failure.kind, failure.message)
-        except Unfit as unfit:
-            self.fall_short(Kind.UNAVAILABLE, str(unfit))
+        except (Failure, Unfit) as refusal:
+            self.cannot_start(refusal)
 
     async def _hold_processes(self) -> dict[str, str]:
         node = self.node
@@ -188,6 +191,9 @@ class StepActor(Actor[S]):
 
 class CommandStep(StepActor[StepNode]):
     async def perform(self, ports: dict[str, str]) -> None:
+        self.spawn(ports)
+
+    def spawn(self, ports: dict[str, str]) -> None:
         node, step = self.node, self.node.step
         env = node.origin.environment
         if ports or step.env:
@@ -206,3 +212,14 @@ class CommandStep(StepActor[StepNode]):
 
     def _exited(self, code: int) -> None:
         self.conclude(Ending(Status.FAILED, linux.describe_exit(code), code) if code else _OK)
+
+
+class _LocalCommand(CommandStep):
+    def on_start(self) -> None:
+        """With nothing to wait for and no stop on its way, it saves the cost of a task."""
+        if self.node.step.uses or not self.actor_inbox.empty():
+            return super().on_start()
+        try:
+            return self.spawn({})
+        except (Failure, Unfit) as refusal:
+            return self.cannot_start(refusal)

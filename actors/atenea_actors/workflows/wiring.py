@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from functools import cached_property, partial
-from importlib import import_module
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from atenea_actors.context import Context, SettingsChanged
-from atenea_actors.control import Handler
+from atenea_actors.control import Handler, later
 from atenea_supervision.node import Node
 from atenea_supervision.supervisor import Group, Supervisor
 from atenea_wire import workflows
-from atenea_wire.hub import Call
 from atenea_wire.messages import Request
 
 if TYPE_CHECKING:
@@ -49,20 +47,15 @@ def engine_of(context: Context) -> Engine:
     return group.engine
 
 
-async def _serve(module: str, name: str, context: Context, call: Call, request: Request) -> int:
-    handler = getattr(import_module(f"atenea_actors.workflows.{module}"), name)
-    return int(await handler(engine_of(context), call, request))
-
-
 HANDLERS: dict[type[Request], Handler] = {
-    workflows.RunAgent: partial(_serve, "single", "run_agent"),
-    workflows.Submit: partial(_serve, "requests", "submit"),
-    workflows.Launch: partial(_serve, "requests", "launch"),
-    workflows.Resume: partial(_serve, "requests", "resume"),
-    workflows.Redo: partial(_serve, "requests", "redo"),
-    workflows.Propose: partial(_serve, "requests", "propose"),
-    workflows.Decide: partial(_serve, "requests", "decide"),
-    workflows.Cancel: partial(_serve, "requests", "cancel"),
+    workflows.RunAgent: later("workflows.single", "run_agent"),
+    workflows.Submit: later("workflows.requests", "submit"),
+    workflows.Launch: later("workflows.requests", "launch"),
+    workflows.Resume: later("workflows.requests", "resume"),
+    workflows.Redo: later("workflows.requests", "redo"),
+    workflows.Propose: later("workflows.requests", "propose"),
+    workflows.Decide: later("workflows.requests", "decide"),
+    workflows.Cancel: later("workflows.requests", "cancel"),
 }
 
 
