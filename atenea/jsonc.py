@@ -10,7 +10,7 @@ from typing import Any
 from atenea_wire.failure import invalid
 
 # Each may end with its line or the text, so that no input is scanned twice.
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_STRING = r'"(?>(?:[^"\\\n]+|\\.)*)"?'
 _COMMENTS = re.compile(rf"{_STRING}|(//[^\n]*|/\*[\s\S]*?(?:\*/|\Z))")
 _LAST_COMMAS = re.compile(rf"{_STRING}|(,)(?=\s*+[\]}}])")
 

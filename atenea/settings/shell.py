@@ -8,7 +8,7 @@ _WORD = (
     r"""(?:[^\s;&|(){}`'"\\#]|'[^']*'|"(?:[^"\\]|\\.)*"|\\."""  # Plain, quoted or escaped
     r"""|\$?\{\{\w+\}\}|(?<=\$)\{[^{}]*\}|(?<=[<>])&)"""  # {{port}}, ${NAME} or 2>&1
 )
-_TOKEN = re.compile(rf"[ \t]*(?:(?P<word>{_WORD}++)|(?P<end>&&|\|\||;|\n))", re.DOTALL)
+_TOKEN = re.compile(rf"[ \t]*(?:(?P<word>(?>{_WORD}+))|(?P<end>&&|\|\||;|\n))", re.DOTALL)
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 # With any of these the shell has work of its own to do, before or after the last command.
 _CONTROL = frozenset({"if", "while", "until", "for", "case", "trap", "alias", "!", ".", "eval"})
