@@ -14,6 +14,7 @@ from atenea_actors.file_watch import Watches
 from atenea_actors.handover import Handover
 from atenea_supervision.node import Node
 from atenea_supervision.spawner import Spawner
+from atenea_wire.door import Door
 from atenea_wire.messages import Change
 
 
@@ -30,6 +31,7 @@ class Context:
         settings: Settings,
         *,
         run_directory: str,
+        door: Door,
         resident: bool,
         handover: Handover,
         events: EventLog,
@@ -39,6 +41,7 @@ class Context:
         self.settings = settings
         self.settings_error: str | None = None
         self.run_directory = run_directory
+        self.door = door
         self.resident = resident
         self.handover = handover
         self.events = events

@@ -51,7 +51,7 @@ class Endpoint(Actor[EndpointNode]):
         super().__init__(node)
         self._context = context
         self._handlers = handlers
-        self._hub = Hub(context.run_directory, handlers, self._accept)
+        self._hub = Hub(context.door, handlers, self._accept)
 
     async def wind_down(self) -> None:
         self._context.events.flush()
@@ -78,14 +78,9 @@ class Endpoint(Actor[EndpointNode]):
         self.node.serving += 1
         try:
             call.end(await self._handlers[type(request)](self._context, call, request) or 0)
-        except Failure as failure:
-            call.fail(failure)
         except Exception as error:
             # A crash of this actor would cut off every client for the sake of one request.
-            incidents.record("control.request", f"{type(request).__name__}: {error!r}", error)
-            call.fail(
-                Failure(Kind.UNSPECIFIED, f"internal error: {error!r}; see `atenea incidents`")
-            )
+            call.fail(incidents.as_failure("control.request", type(request).__name__, error))
         finally:
             self.node.serving -= 1
             self.node.notify()

@@ -5,14 +5,37 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 from atenea.render.text import amount
-from atenea_supervision import usage
-from atenea_supervision.process import ProcessNode
+from atenea_supervision import linux, probes, shortage, usage
+from atenea_supervision.process import ProcessActor, ProcessNode
 from atenea_supervision.spawner import Unfit
 from atenea_wire.failure import Failure
 
 _MEMORY_CHECK_S = 1.0
+_MISSES_MAX = 3
+
+
+async def check_health(actor: ProcessActor[Any], probe: probes.Probe, every_s: float) -> None:
+    """A monitor for `check_every`. Three misses in a row are a failure."""
+    node, misses = actor.node, 0
+    await node.until(lambda: node.is_ready)
+    while misses < _MISSES_MAX:
+        await asyncio.sleep(every_s)
+        try:
+            await probe(min(max(every_s, 1.0), 10.0))
+            # The kernel accepts connections on behalf of a frozen process.
+            if node.pid and linux.is_frozen(node.pid):
+                raise probes.Miss("the process is suspended")
+            misses = 0
+        except (probes.Miss, OSError, Unfit) as miss:
+            if shortage.of(miss):  # Ours, which says nothing of its health.
+                continue
+            misses += 1
+            problem = f"missed {misses} of {_MISSES_MAX} health checks: {miss}"
+        actor.note(problem if misses else None)
+    raise Unfit(problem)
 
 
 async def guard_memory(node: ProcessNode, limit_bytes: int) -> None:

@@ -1,7 +1,4 @@
-"""What a core leaves for the core that replaces it: the last good settings and operators' orders.
-
-A service that is started anew begins without them, so they need no format of their own.
-"""
+"""What a core leaves for its replacement: the last good settings, operators' orders and uses."""
 
 from __future__ import annotations
 
@@ -16,23 +13,32 @@ from atenea.settings import load
 from atenea.settings.load import Settings
 from atenea.store.files import write_atomically
 from atenea_supervision.lifecycle import Order
+from atenea_supervision.memo import Memo
 from atenea_wire.failure import Failure
 
 
+class Use(msgspec.Struct, frozen=True):
+    """An `atenea use` whose command still runs."""
+
+    born: int  # Which tells it from a later process with the same pid
+    ports: dict[str, int | None]  # By the id of each process that it holds
+
+
+class _Kept(msgspec.Struct):
+    settings_text: str = ""
+    orders: dict[str, Order] = {}
+    uses: dict[int, Use] = {}  # By pid
+
+
 class Handover:
-    def __init__(self, directory: str, *, replacing: bool) -> None:
-        self._settings_path = os.path.join(directory, "last-good.toml")
-        self._source_path = os.path.join(directory, paths.SETTINGS_IN_FORCE)
-        self._orders_path = os.path.join(directory, "orders.json")
-        self._replacing = replacing
+    def __init__(self, memo: Memo, run_directory: str) -> None:
+        self._memo = memo
+        self._source_path = os.path.join(run_directory, paths.SETTINGS_IN_FORCE)
         self._unsaved = False
-        self.orders: dict[str, Order] = {}
-        with contextlib.suppress(FileNotFoundError):
-            if replacing:
-                with open(self._orders_path, "rb") as file:
-                    self.orders = msgspec.json.decode(file.read(), type=dict[str, Order])
-            else:
-                os.unlink(self._orders_path)
+        left = memo.read()
+        self._replacing = bool(left)
+        self._kept = msgspec.json.decode(left or b"{}", type=_Kept)
+        self.orders, self.uses = self._kept.orders, self._kept.uses
 
     def first_settings(self, path: str | None) -> tuple[Settings, str | None]:
         """The settings to start on, and what is wrong with the file if they are not its own."""
@@ -41,26 +47,23 @@ class Handover:
         except Failure as failure:
             if not self._replacing:
                 raise
-            return load.parse(load.read(self._settings_path), path), failure.message
+            return load.parse(self._kept.settings_text, path), failure.message
         self.keep_settings(settings)
         return settings, None
 
     def keep_settings(self, settings: Settings) -> None:
-        self._write(self._settings_path, settings.text.encode())
-        self._write(self._source_path, os.fsencode(settings.path or ""))
+        self._kept.settings_text = settings.text
+        self.save()
+        with contextlib.suppress(OSError):  # A full disk must not stop a reload.
+            write_atomically(self._source_path, os.fsencode(settings.path or ""), sync=False)
 
     def keep_order(self, path: str, order: Order) -> None:
         if self.orders.get(path, Order.NONE) is not order:
             self.orders[path] = order
             if not self._unsaved:  # One write serves all the orders of one command.
                 self._unsaved = True
-                asyncio.get_running_loop().call_soon(self._save_orders)
+                asyncio.get_running_loop().call_soon(self.save)
 
-    def _save_orders(self) -> None:
+    def save(self) -> None:
         self._unsaved = False
-        self._write(self._orders_path, msgspec.json.encode(self.orders))
-
-    @staticmethod
-    def _write(path: str, data: bytes) -> None:
-        with contextlib.suppress(OSError):  # A full disk must not stop a reload or a `stop`.
-            write_atomically(path, data, sync=False)
+        self._memo.write(msgspec.json.encode(self._kept))

@@ -17,7 +17,7 @@ from atenea.settings.processes import Port, Process
 from atenea_actors import ports
 from atenea_actors.context import Context
 from atenea_actors.file_watch import PathWatch
-from atenea_actors.fitness import as_unfit, guard_memory
+from atenea_actors.fitness import as_unfit, check_health, guard_memory
 from atenea_actors.relay import Relay
 from atenea_actors.traits import Described
 from atenea_supervision import lifecycle, probes
@@ -43,6 +43,7 @@ class ManagedNode(ProcessNode, Described):
         self.context = context
         self.block = block
         self.port: int | None = None
+        self.picked = False  # Whether Atenea chose that port
         self.promised_ports = promised_ports
         self.claim = f"{context.settings.source}\0{path}"
         self.life = Life(order=context.handover.orders.get(path, Order.NONE))
@@ -55,6 +56,10 @@ class ManagedNode(ProcessNode, Described):
         self.stopping = Stopping(block.stop_signal, block.stop_grace)
         self.drain_s = file.core.shutdown_grace
         self.log.rotation = Rotation(file.logs.max_size, file.logs.keep)
+
+    def promise(self, port: int) -> None:
+        self.port, self.picked = port, True
+        self.promised_ports.add(port)
 
     def describe(self, row: messages.Node) -> None:
         block = self.block
@@ -70,7 +75,6 @@ class ManagedProcess(ProcessActor[ManagedNode]):
         self._relay: Relay | None = None
         self._watch: PathWatch | None = None
         self._awaited_text: _AwaitedText | None = None
-        self._picked = False  # Whether Atenea chose the node's port.
 
     def on_start(self) -> None:
         super().on_start()
@@ -140,7 +144,7 @@ class ManagedProcess(ProcessActor[ManagedNode]):
         if block.max_memory:
             yield partial(guard_memory, self.node, block.max_memory)
         if block.check_every and (probe := self.probe()):
-            yield partial(self.check_health, probe, block.check_every)
+            yield partial(check_health, self, probe, block.check_every)
 
     def polite_stop(self, child: Child) -> Callable[[float], Awaitable[None]] | None:
         stop = self._launch.block.stop
@@ -166,14 +170,13 @@ class ManagedProcess(ProcessActor[ManagedNode]):
     def _choose_port(self) -> None:
         """A picked port is kept across restarts, for as long as nothing else takes it."""
         node, written = self.node, self.node.block.port
-        if written == 0 and self._picked and node.port and not ports.is_taken(node.port):
+        if written == 0 and node.picked and node.port and not ports.is_taken(node.port):
             return
-        if self._picked:
+        if node.picked:
             node.promised_ports.discard(node.port or 0)
-        self._picked = written == 0
-        node.port = ports.pick(node.promised_ports) if self._picked else written and int(written)
-        if node.port and self._picked:
-            node.promised_ports.add(node.port)
+        node.port, node.picked = written and int(written), False
+        if written == 0:
+            node.promise(ports.pick(node.promised_ports))
         elif node.port and ports.is_taken(node.port):
             raise Unfit(f"port {node.port} is already in use by another program")
 

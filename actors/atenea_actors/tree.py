@@ -12,6 +12,7 @@ from atenea import names
 from atenea.render.text import count
 from atenea.settings import load
 from atenea.store import incidents
+from atenea_actors import uses
 from atenea_actors.capabilities import wiring as capabilities
 from atenea_actors.console import Console
 from atenea_actors.context import Context
@@ -25,12 +26,14 @@ from atenea_actors.processes import Processes
 from atenea_actors.requests import looking, operating
 from atenea_actors.settings_watcher import SettingsWatcher
 from atenea_actors.workflows import wiring as workflows
+from atenea_supervision import linux
 from atenea_supervision.core import run_core
 from atenea_supervision.keeper import Tenure
 from atenea_supervision.node import Node
 from atenea_supervision.spawner import Spawner
 from atenea_supervision.supervisor import Group
-from atenea_wire import hub, messages
+from atenea_wire import messages
+from atenea_wire.door import Door
 from atenea_wire.version import VERSION
 
 _YOUNG_OBJECTS_MAX = 20_000  # At Python's 700, a burst of a thousand actors keeps collecting.
@@ -85,7 +88,8 @@ def assemble(context: Context) -> Group:
     upkeep = Group("upkeep", escalate=False)
     if context.resident:
         upkeep.attach(Node("settings-watcher", partial(SettingsWatcher, context), kind="upkeep"))
-    groups: list[Node] = [upkeep, Processes(context), _control(context)]
+    uses.take_over(context, processes := Processes(context))
+    groups: list[Node] = [upkeep, processes, _control(context)]
     for wiring in (gateway, capabilities, workflows):
         places = wiring.nodes(context)
         groups += places.pop("", [])
@@ -104,9 +108,11 @@ def serve(
     tenure: Tenure, config: str | None, run_directory: str, *, owner_pid: int | None, console: bool
 ) -> int:
     """Raises `Failure` if it cannot start, before anything has been spawned."""
-    handover = Handover(run_directory, replacing=tenure.predecessor is not None)
+    handover = Handover(tenure.memo, run_directory)
     settings, settings_error = handover.first_settings(load.locate(config))
-    hub.check_socket_path(run_directory)
+    door = Door(run_directory)
+    # libzmq aborts the process if it finds no descriptor for a new client, so it gets its own.
+    linux.leave_descriptors_to_other_threads()
     os.chdir("/")  # Or the directory that it was started in could never be unmounted.
     _note_recovery(tenure)
     events = EventLog()
@@ -122,6 +128,7 @@ def serve(
             spawner,
             settings,
             run_directory=run_directory,
+            door=door,
             resident=owner_pid is None,
             handover=handover,
             events=events,
@@ -139,6 +146,7 @@ def serve(
     if screen:
         events.flush()
         screen.close()
+    door.close()
     return code
 
 

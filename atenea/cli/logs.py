@@ -5,7 +5,6 @@ from __future__ import annotations
 import fnmatch
 import itertools
 import os
-import resource
 import sys
 from collections import deque
 from collections.abc import Iterable
@@ -14,12 +13,13 @@ from atenea import names, paths
 from atenea.cli import offline, terminal, thin
 from atenea.render.status import as_json
 from atenea.render.text import harmless
-from atenea.store.logs import Line, Reader, merged, on_disk
+from atenea.store.logs import Line, Reader, merged, on_disk, with_the_newest
 from atenea_wire.failure import Failure, Kind, invalid
 from atenea_wire.messages import Named
 
 _FOLLOW_FROM_LAST = 20
 _RUNS_SEARCHED = 20
+_HELD_OPEN_MAX = 500
 _KINDS_WITH_OUTPUT = ("process", "mcp", "log")
 
 
@@ -49,6 +49,7 @@ class Selection:
 
     def __init__(self, config: str | None, wanted: list[str]) -> None:
         known = {entry.path: entry for entry in offline.known_names(config)}
+        known.setdefault("workflows", Named("workflows", "supervisor"))
         for path in on_disk(but="workflows"):
             known[path] = Named(path, "log", known[path].family if path in known else None)
             while path := path.rpartition("/")[0]:
@@ -119,13 +120,20 @@ def print_paths(selection: Selection, json: bool) -> None:
 def print_logs(
     selection: Selection, last: int | None, *, follow: bool, timestamps: bool, json: bool
 ) -> None:
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # One descriptor for each log.
+    readers: dict[str, Reader] = {}
+
+    def reader(path: str) -> Reader:
+        return readers.setdefault(path, Reader(path, holding=len(readers) < _HELD_OPEN_MAX))
+
     printer = _Printer(selection, timestamps, json)
-    readers = {path: Reader(path) for path in selection.paths}
     if follow and last is None:
         last = _FOLLOW_FROM_LAST
-    lines = merged(reader.history(last, whole_lines=follow) for reader in readers.values())
+    shown = set(selection.paths) if last is None else with_the_newest(selection.paths, last)
+    lines = merged(
+        reader(path).history(last if path in shown else 0, whole_lines=follow)
+        for path in selection.paths
+        if follow or path in shown
+    )
     printer.print(lines if last is None else deque(lines, last))
     if not follow:
         return
@@ -144,8 +152,7 @@ def print_logs(
         files = [file for _, file in changes]
         if round_number == 0 or any(map(os.path.isdir, files)):
             files += map(paths.log_file, selection.on_disk())
-        touched = [readers.setdefault(path, Reader(path)) for path in selection.of_files(files)]
-        printer.print(merged(reader.news() for reader in touched))
+        printer.print(merged(reader(path).news() for path in selection.of_files(files)))
 
 
 class _Printer:

@@ -58,16 +58,10 @@ def report_errors(command: Callable[..., int], *arguments: object) -> int:
         return 0  # As in `atenea logs web | head`: the reader has all that it wants.
     except Failure as refusal:
         failure = refusal
-    except OSError as error:
-        kind = Kind.PERMISSION_DENIED if isinstance(error, PermissionError) else Kind.UNAVAILABLE
-        failure = Failure(
-            kind, f"{error.filename}: {error.strerror}" if error.filename else str(error)
-        )
     except Exception as error:
         from atenea.store import incidents
 
-        incidents.record("atenea.main", repr(error), error)
-        failure = Failure(Kind.UNSPECIFIED, f"internal error: {error!r}; see `atenea incidents`")
+        failure = incidents.as_failure("atenea.main", " ".join(sys.argv[1:2]), error)
     from atenea.render.text import harmless
 
     with contextlib.suppress(OSError):

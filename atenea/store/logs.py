@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from atenea import paths
-from atenea_supervision.logs import STAMP, generations
+from atenea_supervision.logs import STAMP, generations, timestamp
 
 _CHUNK_BYTES = 1 << 16
 
@@ -35,13 +35,31 @@ def merged(streams: Iterable[Iterable[Line]]) -> Iterator[Line]:
     return heapq.merge(*streams, key=lambda line: line.stamp)
 
 
+def with_the_newest(logs: list[str], last: int) -> set[str]:
+    """Those that can hold one of the last so many lines. No line is newer than its file."""
+    changed_s = {}
+    for path in logs:
+        with contextlib.suppress(FileNotFoundError):
+            changed_s[path] = os.path.getmtime(paths.log_file(path))
+    newest = heapq.nlargest(last, changed_s, key=changed_s.__getitem__)
+    stamps = [line.stamp for path in newest for line in Reader(path).history(1)]
+    if not last or len(stamps) < last:
+        return set(logs) if last else set()
+    from_stamp = min(stamps).decode()
+    return {path for path, at_s in changed_s.items() if timestamp(at_s + 1) >= from_stamp}
+
+
 class Reader:
     """One node's log. `history` ends exactly where `news` begins."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, *, holding: bool = True) -> None:
+        """Without `holding` it keeps no descriptor, and misses the end of a file that expires."""
         self.path = path
+        self._holding = holding
         self._filename = paths.log_file(path)
         self._file: BinaryIO | None = None
+        self._identity: os.stat_result | None = None
+        self._offset = 0
         self._held = b""  # A line still being written
         self._stamp = b""
 
@@ -62,8 +80,7 @@ class Reader:
         """Whole lines written since the last look, through any number of rotations."""
         names = generations(self._filename)
         newer = len(names)
-        if self._file:
-            ours = os.fstat(self._file.fileno())
+        if ours := self._identity:
             newer = next((i for i, name in enumerate(names) if _is_file(name, ours)), newer)
             yield from self._read_on()
         for name in reversed(names[:newer]):
@@ -80,12 +97,22 @@ class Reader:
     def _open(self, name: str, offset: int) -> None:
         file = open(name, "rb")  # noqa: SIM115 - kept open to follow it through a rename
         self.close()
-        self._file = file
-        file.seek(offset)
+        self._file, self._identity, self._offset = file, os.fstat(file.fileno()), offset
+
+    def _next_chunk(self) -> bytes:
+        ours = self._identity
+        assert ours is not None
+        for name in () if self._file else generations(self._filename):
+            if _is_file(name, ours):
+                self._open(name, self._offset)
+        chunk = os.pread(self._file.fileno(), _CHUNK_BYTES, self._offset) if self._file else b""
+        self._offset += len(chunk)
+        if not self._holding:
+            self.close()
+        return chunk
 
     def _read_on(self) -> Iterator[Line]:
-        assert self._file is not None
-        while chunk := self._file.read(_CHUNK_BYTES):
+        while chunk := self._next_chunk():
             *lines, self._held = (self._held + chunk).split(b"\n")
             yield from map(self._parse, lines)
 

@@ -8,6 +8,7 @@ runs after a crash too, and may wait; and the parent hears of every exit.
 from __future__ import annotations
 
 import asyncio
+import itertools
 import sys
 import threading
 from collections import deque
@@ -29,6 +30,7 @@ T = TypeVar("T")
 N = TypeVar("N", bound=Node)
 
 _BATCH_MAX = 64  # Messages that one actor handles before the others get a turn.
+_serials = itertools.count()
 
 
 class ChildExited(Struct, frozen=True):
@@ -61,6 +63,18 @@ class LoopFuture(pykka.Future[T]):
 
     def __await__(self) -> Generator[Any, None, T]:
         return self._future.__await__()
+
+
+class _Flag:
+    """As much of `threading.Event` as pykka uses."""
+
+    _raised = False
+
+    def set(self) -> None:
+        self._raised = True
+
+    def is_set(self) -> bool:
+        return self._raised
 
 
 class _Inbox:
@@ -100,7 +114,11 @@ class Actor(pykka.Actor, Generic[N]):
     actor_inbox: _Inbox
 
     def __init__(self, node: N) -> None:
-        super().__init__()
+        # pykka's own makes a UUID and a `threading.Event`, which cost more than all the rest.
+        self.actor_urn = f"urn:atenea:{next(_serials)}"
+        self.actor_inbox = self._create_actor_inbox()
+        self.actor_stopped = _Flag()  # type: ignore[assignment]
+        self._actor_ref = pykka.ActorRef(self)
         self.node = node
         self.loop = self.actor_inbox.loop
         self.closing = False

@@ -17,6 +17,7 @@ from msgspec import Struct
 from atenea_supervision import linux
 from atenea_supervision.journal import KILL_PATIENCE_S
 from atenea_supervision.orphans import Orphans
+from atenea_supervision.readers import readers_of
 
 T = TypeVar("T")
 
@@ -32,14 +33,14 @@ class Stopping(Struct, frozen=True):
 class Drain:
     """Reads a pipe as it fills, so that its writer never blocks."""
 
-    __slots__ = ("_fd", "_loop", "_on_data")
+    __slots__ = ("_fd", "_on_data", "_readers")
 
     def __init__(self, fd: int, on_data: Callable[[bytes], None]) -> None:
         self._fd = fd
         self._on_data = on_data
-        self._loop = asyncio.get_running_loop()
+        self._readers = readers_of(asyncio.get_running_loop())
         os.set_blocking(fd, False)
-        self._loop.add_reader(fd, self._read)
+        self._readers.add(fd, self._read)
 
     def flush(self) -> None:
         """Take what is in the pipe now."""
@@ -67,7 +68,7 @@ class Drain:
 
     def _release(self) -> None:
         if self._fd >= 0:
-            self._loop.remove_reader(self._fd)
+            self._readers.remove(self._fd)
             os.close(self._fd)
             self._fd = -1
 
@@ -118,7 +119,8 @@ class Child:
         self._output = output
         self._waiters: list[asyncio.Future[None]] = []
         self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(pidfd, self._on_pidfd)
+        self._readers = readers_of(self._loop)
+        self._readers.add(pidfd, self._on_pidfd)
 
     def signal(self, signum: int) -> None:
         """To the leader alone."""
@@ -143,6 +145,9 @@ class Child:
 
         `politely` is tried before the signal, and is given half of the grace.
         """
+        with contextlib.suppress(OSError):  # Out of descriptors, which is dealt with below
+            if self.exit_code is not None and self._orphans.none_since(self._exited_s):
+                return self._output.close()
         kill_at_s = time.monotonic() + self.stopping.grace_s
         with contextlib.closing(linux.Grip()) as grip:
             while True:
@@ -160,7 +165,7 @@ class Child:
                     grip.signal(signal.SIGKILL if late else self.stopping.signum)
                     await asyncio.sleep(0.1)
                     grip.drop_ended()
-        self._output.close()
+        return self._output.close()
 
     async def end_regardless(self) -> None:
         """As `end`, for a `finally` block: a cancellation takes effect only afterwards."""
@@ -205,7 +210,7 @@ class Child:
             grip.drop_ended()
 
     def _on_pidfd(self) -> None:
-        self._loop.remove_reader(self._pidfd)
+        self._readers.remove(self._pidfd)
         os.close(self._pidfd)
         self._pidfd = -1
         self._collect()

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from atenea_supervision import claims, linux
 from atenea_supervision.journal import Journal, JournalError, await_release, sweep_abandoned
+from atenea_supervision.memo import Memo
 
 EXIT_CRASHED = 70  # A core that exits with this is replaced; any other status is final.
 _SHORT_LIFE_S = 1.0
@@ -31,6 +32,7 @@ class Tenure(NamedTuple):
     journal: Journal
     keeper_pid: int
     claims_fd: int
+    memo: Memo
     swept: int  # Processes of an earlier owner or core that had to be ended.
     predecessor: str | None  # How the core before this one ended.
 
@@ -69,6 +71,7 @@ class _Keeper:
     def __init__(self, core: Callable[[Tenure], int], journal: Journal) -> None:
         self._core = core
         self._journal = journal
+        self._memo = Memo()
         self._stops = stop_signals()
         self._asked_at_s: float | None = None
         self._hurry = False
@@ -98,7 +101,9 @@ class _Keeper:
         # Shared with the core, so that its claims last until its processes are really gone.
         claims_path = os.path.join(self._journal.directory, claims.FILE)
         claims_fd = os.open(claims_path, os.O_RDWR | os.O_CREAT, 0o600)
-        pid = self._fork(Tenure(self._journal, os.getpid(), claims_fd, swept, predecessor))
+        pid = self._fork(
+            Tenure(self._journal, os.getpid(), claims_fd, self._memo, swept, predecessor)
+        )
         while (code := self._reap(pid)) is None:
             signum = signal.sigwaitinfo({*self._stops, signal.SIGCHLD}).si_signo
             if signum != signal.SIGCHLD:

@@ -21,6 +21,7 @@ backfill.supply()
 
 RLIMIT_LOCKS = 10
 _PR_SET_CHILD_SUBREAPER = 36
+_SYS_CLOSE_RANGE, _CLOSE_RANGE_UNSHARE = 436, 2
 _LOCKS_LINE = b"Max file locks"
 _FLOCK = struct.Struct("hhqqi4x")
 
@@ -30,6 +31,17 @@ def become_subreaper() -> None:
 
     if ctypes.CDLL(None, use_errno=True).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) != 0:
         raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def leave_descriptors_to_other_threads() -> None:
+    """This thread, and those that it starts from now on, go on with a copy of the table.
+
+    The limit on descriptors applies to each table alone. Before Linux 5.9 this does nothing.
+    """
+    import ctypes
+
+    none = ctypes.c_uint(-1)  # Containers refuse `unshare`, and allow this way to the same end.
+    ctypes.CDLL(None).syscall(_SYS_CLOSE_RANGE, none, none, _CLOSE_RANGE_UNSHARE)
 
 
 def boot_id() -> str:
@@ -79,6 +91,12 @@ def with_descendants(roots: Iterable[int]) -> list[int]:
 def parent_of(pid: int) -> int:
     fields = _stat(pid)
     return int(fields[1]) if fields else 0
+
+
+def birth(pid: int) -> int:
+    """When it started, in ticks since the boot. 0 if it is gone."""
+    fields = _stat(pid)
+    return int(fields[19]) if fields else 0
 
 
 def is_alive(pid: int) -> bool:
@@ -151,11 +169,13 @@ class Grip:
                 pidfd = os.pidfd_open(pid)
             except ProcessLookupError:
                 continue
-            self._seen.add(pid)
-            if is_ours(pid):
-                self.pidfds[pid] = pidfd
-            else:
-                os.close(pidfd)
+            try:
+                if is_ours(pid):  # Which may want a descriptor, and is then asked again.
+                    self.pidfds[pid] = pidfd
+                self._seen.add(pid)
+            finally:
+                if pid not in self.pidfds:
+                    os.close(pidfd)
         return bool(new)
 
     def take_descendants(self, *more_roots: int) -> None:

@@ -7,7 +7,7 @@ import importlib
 import os
 from collections.abc import Awaitable, Callable
 
-from atenea_supervision import linux
+from atenea_supervision import linux, shortage
 from atenea_supervision.spawner import Command, Spawner
 
 Probe = Callable[[float], Awaitable[None]]  # Takes its timeout.
@@ -66,7 +66,7 @@ async def until_it_passes(probe: Probe, on_miss: Callable[[str], None]) -> None:
     import tenacity
 
     async for attempt in tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_exception_type(Miss),
+        retry=tenacity.retry_if_exception(lambda e: isinstance(e, Miss) or bool(shortage.of(e))),
         wait=tenacity.wait_exponential(multiplier=0.005, exp_base=1.3, max=0.25),
     ):
         with attempt:

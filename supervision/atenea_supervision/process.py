@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from atenea_supervision import lifecycle, linux, probes
+from atenea_supervision import lifecycle, linux, shortage
 from atenea_supervision.actor import Actor
 from atenea_supervision.child import Child, Stopping
 from atenea_supervision.lifecycle import Effect, Event, Life, Mode, Order, Phase, Policy
@@ -23,7 +23,6 @@ P = TypeVar("P", bound="ProcessNode")
 
 _CLAIM_RETRY_S = 0.1
 _REASON_LINES = 10
-_MISSES_MAX = 3
 
 
 class Lease:
@@ -185,24 +184,6 @@ class ProcessActor(Actor[P]):
         """Each runs from the spawn until the process is asked to stop."""
         return ()
 
-    async def check_health(self, probe: probes.Probe, every_s: float) -> None:
-        """A monitor: repeat `probe` once it is ready. Three misses in a row are a failure."""
-        await self.node.until(lambda: self.node.is_ready)
-        misses = 0
-        while misses < _MISSES_MAX:
-            await asyncio.sleep(every_s)
-            try:
-                await probe(min(max(every_s, 1.0), 10.0))
-                # The kernel accepts connections on behalf of a frozen process.
-                if self.node.pid and linux.is_frozen(self.node.pid):
-                    raise probes.Miss("the process is suspended")
-                misses = 0
-            except (probes.Miss, OSError) as miss:
-                misses += 1
-                problem = f"missed {misses} of {_MISSES_MAX} health checks: {miss}"
-            self.note(problem if misses else None)
-        raise Unfit(problem)
-
     def polite_stop(self, child: Child) -> Callable[[float], Awaitable[None]] | None:
         """What to try before the stop signal; see `Child.end`."""
         return None
@@ -313,6 +294,10 @@ class ProcessActor(Actor[P]):
             await work()
         except Unfit as unfit:
             self.post(_Stamped(generation, lifecycle.Failed(str(unfit), unfit.fatal)))
+        except (OSError, ImportError) as error:
+            if not (lack := shortage.of(error)):
+                raise
+            self.post(_Stamped(generation, lifecycle.Failed(lack)))
 
     async def _run(self) -> None:
         node, generation = self.node, self._generation
@@ -321,10 +306,7 @@ class ProcessActor(Actor[P]):
             self.post(_Stamped(generation, event))
 
         await self._claim()
-        await node.spawner.turn()
-        node.log.tail = b""
-        await self.prepare()
-        node.child = child = self.spawn()
+        node.child = child = await self._spawn_once_possible()
         if child:
             child.on_exit = lambda code: emit(lifecycle.Exited(not code, linux.describe_exit(code)))
         self._spawned = generation
@@ -333,6 +315,23 @@ class ProcessActor(Actor[P]):
         if node.policy.mode is not Mode.ONCE:
             await self.until_ready()
             emit(lifecycle.Ready())
+
+    async def _spawn_once_possible(self) -> Child | None:
+        """A shortage is no failure of the process, and does not count against it."""
+        while True:
+            await self.node.spawner.turn()
+            self.node.log.tail = b""
+            try:
+                await self.prepare()
+                child = self.spawn()
+                break
+            except Exception as error:
+                if not (lack := shortage.of(error)):
+                    raise
+                self.note(f"cannot start yet: {lack}")
+            await asyncio.sleep(shortage.PAUSE_S)
+        self.note(None)
+        return child
 
     async def _end(self) -> None:
         node, life = self.node, self.node.life

@@ -18,6 +18,7 @@ from atenea_supervision.child import Child, Drain, Stopping
 from atenea_supervision.journal import SERIAL_BITS, sweep_abandoned
 from atenea_supervision.keeper import Tenure
 from atenea_supervision.orphans import Orphans
+from atenea_supervision.readers import readers_of
 
 _SLICE_S = 0.02
 _PASSING = {errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETXTBSY}
@@ -46,6 +47,7 @@ class Spawner:
         self.tenure = tenure
         self.orphans = Orphans(tenure.keeper_pid)
         self._loop = asyncio.get_running_loop()
+        readers_of(self._loop)  # Now, since a spawn may take the last descriptor.
         self._serials = itertools.count()
         self._home = os.open(".", os.O_PATH)
         self._null = os.open(os.devnull, os.O_RDONLY)

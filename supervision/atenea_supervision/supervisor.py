@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from atenea_supervision import actor
+from atenea_supervision import actor, shortage
 from atenea_supervision.actor import Actor, ChildExited
 from atenea_supervision.lifecycle import Phase
 from atenea_supervision.node import Node
@@ -144,6 +144,9 @@ class Supervisor(Actor[G]):
             self.on_temporary_exit(child, error)
         elif error is not None and not self.closing:
             child.restarts += 1
+            if shortage.of(error):  # Which would spend any budget at once, and then pass.
+                self.after(shortage.PAUSE_S, StartChild(child))
+                return
             child.crashes_s = self.node.budget.charge(child.crashes_s, time.monotonic())
             if len(child.crashes_s) <= self.node.budget.restarts_max:
                 self.task(self._replace(child))

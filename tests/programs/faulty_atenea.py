@@ -28,6 +28,25 @@ def crash():
     tree.HANDLERS[Signal] = poison
 
 
+def sabotage():
+    """`atenea signal` raises an exception in the actor at that path, and answers with its class."""
+    from atenea_actors import tree
+    from atenea_wire.messages import Signal
+
+    async def fail():
+        raise RuntimeError("planted by the chaos suite")
+
+    async def strike(context, call, request):
+        node = context.find(request.names[0])
+        if node and node.ref and node.ref.is_alive():
+            actor = node.ref._actor_weakref()
+            call.print(f'"{type(actor).__name__}"')
+            call.end()
+            actor.task(fail())
+
+    tree.HANDLERS[Signal] = strike
+
+
 def kill():
     """The core is killed just before or after one write of a run's record: KILL="after 3"."""
     from atenea_actors.workflows.recorder import Recorder

@@ -90,9 +90,13 @@ def test_use_holds_it_passes_its_port_and_returns_the_commands_status(atenea):
     holder = atenea.spawn("use", "my-cache", "--", "sh", "-c", "echo held; exec sleep 600")
     assert holder.stdout.readline() == "held\n"
     pid = atenea.node("my-cache")["pid"]
-    assert not gone(pid, within=0.5)
+    port = atenea.node("my-cache")["port"]
+    os.kill(atenea.status()["pid"], signal.SIGKILL)
+    again = atenea.wait("my-cache", other_than=pid)
+    assert again["port"] == port
+    assert not gone(again["pid"], within=0.5)
     holder.kill()
-    assert gone(pid)
+    assert gone(again["pid"])
     assert "cannot run" in atenea("use", "my-cache", "--", "no-such-tool", code=127).stderr
 
 

@@ -3,10 +3,12 @@
 import json
 import os
 import pty
+import resource
 import subprocess
 
 import psutil
 
+from atenea_supervision.logs import timestamp
 from harness import COMMAND, eventually, process
 
 
@@ -139,3 +141,22 @@ def test_with_no_service_status_says_so_and_shows_what_is_declared(atenea):
     atenea.settings("typo = 1")
     assert "typo" in atenea.json("status", code=2)["settings_error"]
     assert not atenea.state.exists()
+
+
+def test_more_logs_than_descriptors_are_merged(atenea):
+    folder = atenea.state / "logs/workflows/run"
+    folder.mkdir(parents=True)
+    for number in range(700):
+        at_s = 1_700_000_000 + number * 7 % 700 * 10
+        (log := folder / f"{number}.log").write_text(f"{timestamp(at_s)} {at_s}\n")
+        os.utime(log, (at_s, at_s) if number % 2 else None)  # As after a copy
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (600, 600))
+
+    def shown(*words):
+        lines = atenea("logs", "workflows", *words, preexec_fn=limit).stdout.splitlines()
+        return [int(line.split()[-1]) for line in lines]
+
+    assert shown() == list(range(1_700_000_000, 1_700_007_000, 10))
+    assert shown("-n", 3) == [1_700_006_970, 1_700_006_980, 1_700_006_990]

@@ -79,6 +79,8 @@ class Call:
             return None
         kind, payload = self.socket.recv_multipart()
         self._deadline_s = None
+        if kind == frames.CUT:
+            raise Interrupted
         if kind == frames.FAIL:
             failure = json.loads(payload)
             raise Failure(Kind(failure["kind"]), failure["message"])

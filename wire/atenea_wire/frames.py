@@ -17,6 +17,7 @@ ACK = b"ack"  # The request was taken up before its deadline.
 OUT = b"out"  # For the client's stdout
 ERR = b"err"  # For the client's stderr
 GAP = b"gap"  # How many frames were dropped here because the client was not reading
+CUT = b"cut"  # It ends unanswered, as if the core had gone.
 END = b"end"  # The exit code
 FAIL = b"fail"  # JSON: {"kind", "message"}
 

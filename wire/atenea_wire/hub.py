@@ -1,11 +1,9 @@
-"""The service's end of the channel: one ROUTER socket, owned by the event loop's thread."""
+"""The service's end of the channel: the calls that come through its door. Not for threads."""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
-import stat
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -14,30 +12,20 @@ from typing import Union
 import msgspec
 import zmq
 
-from atenea_wire import frames, presence
+from atenea_wire import frames
+from atenea_wire.door import Door
 from atenea_wire.failure import Failure, Kind, invalid, unavailable
 from atenea_wire.messages import Request, Shutdown
 from atenea_wire.version import VERSION
 
-MESSAGE_MAX_BYTES = 128 << 20
 _BACKLOG_MAX_BYTES = 1 << 20
 _RETRY_S = 0.02
 _BATCH_MAX = 256
-_LINGER_MS = 250
 _MORE = int(zmq.SNDMORE | zmq.NOBLOCK)
 _LAST = int(zmq.NOBLOCK)
 _EVENTS, _READABLE = int(zmq.EVENTS), int(zmq.POLLIN)
 # pyzmq's own methods, without the Python layer that would double their cost
 _send, _get = zmq.backend.Socket.send, zmq.backend.Socket.get
-
-
-def check_socket_path(directory: str) -> str:
-    """libzmq would replace whatever is there."""
-    path = os.path.join(directory, presence.SOCKET)
-    with contextlib.suppress(FileNotFoundError):
-        if not stat.S_ISSOCK(os.lstat(path).st_mode):
-            raise unavailable(f"{path} is not a socket; move it out of the way")
-    return path
 
 
 class Call:
@@ -79,12 +67,14 @@ class Call:
 
     def _watch_client(self) -> None:
         """ROUTER does not say when a peer leaves, but the kernel says when its process does."""
+        if not self.open or not self.pid:  # In another pid namespace, a failed send will tell.
+            return
         try:
             self._pidfd = os.pidfd_open(self.pid)
         except ProcessLookupError:
             self._hub.loop.call_soon(self._gone)
-        except OSError:
-            pass  # Another pid namespace, or no descriptor to spare: a failed send will tell.
+        except OSError:  # No descriptor to spare
+            self._hub.loop.call_later(10 * _RETRY_S, self._watch_client)
         else:
             self._hub.loop.add_reader(self._pidfd, self._gone)
 
@@ -129,11 +119,9 @@ class Call:
 
 
 class Hub:
-    """The caller must hold the service lock: binding takes the socket from anyone who has it."""
-
     def __init__(
         self,
-        directory: str,
+        door: Door,
         requests: Iterable[type[Request]],
         on_request: Callable[[Call, Request], None],
     ) -> None:
@@ -142,29 +130,18 @@ class Hub:
         self._decoder = msgspec.json.Decoder(Union[*requests])
         self._on_request = on_request
         self._pump_due = False
-        path = check_socket_path(directory)
-        self._directory_fd = os.open(directory, os.O_PATH)
-        self._context = zmq.Context()
-        self._socket = self._context.socket(zmq.ROUTER)
-        self._socket.router_mandatory = 1
-        self._socket.sndhwm = self._socket.rcvhwm = 64
-        self._socket.maxmsgsize = MESSAGE_MAX_BYTES
-        self._socket.backlog = 1024
-        self._socket.setsockopt(zmq.IPC_FILTER_UID, os.geteuid())
-        self._socket.bind(presence.address(self._directory_fd))
-        os.chmod(path, 0o600)
+        self._socket = door.socket
+        self._is_open = True
         self.loop.add_reader(self._socket.fileno(), self._pump)
         self._pump_soon()
 
     def close(self) -> None:
+        """What arrives from now on waits for the next hub on this door."""
         for call in list(self.calls.values()):
-            call._release()  # Its client sees the disconnection, as it would after a kill.
+            call.send(frames.CUT, b"")
+            call._release()
+        self._is_open = False
         self.loop.remove_reader(self._socket.fileno())
-        self._socket.close(_LINGER_MS)
-        self._context.term()
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(presence.SOCKET, dir_fd=self._directory_fd)
-        os.close(self._directory_fd)
 
     def _transmit(self, identity: bytes, kind: bytes, payload: bytes) -> None:
         self._pump_soon()  # The descriptor is edge-triggered, and a send can swallow the edge.
@@ -180,7 +157,7 @@ class Hub:
     def _pump(self) -> None:
         self._pump_due, socket = False, self._socket
         for _ in range(_BATCH_MAX):
-            if socket.closed or not _get(socket, _EVENTS) & _READABLE:  # type: ignore[operator]
+            if not self._is_open or not _get(socket, _EVENTS) & _READABLE:  # type: ignore[operator]
                 return
             identity, parts = socket.recv(), [socket.recv(copy=False)]
             while parts[-1].more:

@@ -8,13 +8,14 @@ import time
 from collections.abc import Iterable
 
 import msgspec
+import pykka
 
 from atenea import names
 from atenea.render.status import as_json
 from atenea.render.text import columns, harmless
 from atenea.settings import changes
 from atenea.settings.environment import port_variable
-from atenea_actors import settings_watcher, snapshot
+from atenea_actors import settings_watcher, snapshot, uses
 from atenea_actors.context import Context
 from atenea_actors.following import DeclaredGroup
 from atenea_actors.managed import ManagedNode
@@ -51,6 +52,8 @@ async def operate(context: Context, call: Call, request: messages.Operate) -> No
     for node in nodes:
         if isinstance(node, Guarded) and (refusal := node.refusal(request.verb)):
             raise invalid(refusal)
+        if (above := node.parent) and not (above.ref and above.state is Phase.READY):
+            raise unavailable(f"{node.path} takes no orders while {above.path} is {above.state}")
     verb = request.verb
     processes = [node for node in nodes if isinstance(node, ProcessNode)]
     bystanders = [other for other in _dependents(processes) if other.child and verb == "stop"]
@@ -92,12 +95,19 @@ def _order(context: Context, node: Node, verb: str) -> asyncio.Future[str | None
 
 async def _order_process(context: Context, node: ProcessNode, verb: str) -> str | None:
     assert isinstance(node.parent, supervisor.Group)
-    if node.ref is None:  # Its actor crashed too often, and a new one must take the order.
-        await node.parent.ask(supervisor.StartChild(node))
-    await node.ask(_EVENTS[verb], timeout_s=60)
+    try:
+        if ref := node.ref:
+            await node.until(lambda: node.ref is not ref or ref.is_alive())
+        if node.ref is None:  # Its actor has crashed, and a new one must take the order.
+            await node.parent.ask(supervisor.StartChild(node))
+        await node.ask(_EVENTS[verb], timeout_s=60)
+    except pykka.ActorDeadError:
+        return f"the actor of {node.name} ended before it took the order; try again"
     context.handover.keep_order(node.path, node.life.order)
     if verb == "stop":
-        await node.until(lambda: node.state is Phase.STOPPED or node.life.order is not Order.HALT)
+        await node.until(
+            lambda: not node.ref or node.state is Phase.STOPPED or node.life.order is not Order.HALT
+        )
         return None if node.life.order is Order.HALT else f"{node.name} was started again meanwhile"
     return await settled(node)
 
@@ -175,8 +185,11 @@ async def use(context: Context, call: Call, request: messages.Use) -> None:
     if not nodes or len(processes) < len(nodes):
         raise invalid(f'"{request.name}" is not a process')
     with contextlib.ExitStack() as leases:
-        call.send(frames.DATA, msgspec.json.encode(await hold(processes, leases)))
-        await asyncio.Future()  # Cancelled when the client, by then the command, exits.
+        variables = await hold(processes, leases)
+        if not call.pid:
+            raise unavailable("`use` must run in the service's pid namespace, to be seen to end")
+        uses.begin(context, call.pid, processes)
+    call.send(frames.DATA, msgspec.json.encode(variables))
 
 
 async def hold(nodes: list[ManagedNode], leases: contextlib.ExitStack) -> dict[str, str]:

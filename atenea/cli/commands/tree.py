@@ -2,15 +2,15 @@
 
 import json as jsonlib
 import os
-import signal as signals
 import sys
 from typing import Annotated
 
 import typer
 
+from atenea.become import become
 from atenea.cli import thin
 from atenea.cli.commands.options import AnyNames, Json, Name, Names
-from atenea_wire.failure import invalid
+from atenea_wire.failure import Failure, Kind, invalid
 
 app = typer.Typer()
 
@@ -98,12 +98,11 @@ def use(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND", help="What to run.")],
 ) -> int:
     """Hold a process up while COMMAND runs, with its port in ATENEA_PORT_<ID>."""
-    ports = jsonlib.loads(thin.call("use", name=name).answer())
-    for ignored in (signals.SIGPIPE, signals.SIGXFSZ):  # By Python, and exec would pass that on.
-        signals.signal(ignored, signals.SIG_DFL)
+    with thin.call("use", name=name) as call:
+        ports = jsonlib.loads(call.answer())
     try:
         # The lease is tied to this pid, so signals and the exit status need no forwarding.
-        os.execvpe(command[0], command, os.environ | ports)
-    except (OSError, ValueError) as error:
-        print(f"atenea: cannot run {command[0]!r}: {error.args[-1]}", file=sys.stderr)
-        return 127 if isinstance(error, FileNotFoundError) else 126
+        become(command, os.environ | ports)
+    except Failure as failure:
+        print(f"atenea: {failure.message}", file=sys.stderr)
+        return 127 if failure.kind is Kind.NOT_FOUND else 126
