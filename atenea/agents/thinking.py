@@ -38,7 +38,7 @@ class Thinker:
         assert agent.shipped is not None
         self.name = agent.shipped
         self._agent = agent
-        self._work = work
+        self.work = work
         # Atenea knows these better than the model does.
         self._known = {"role": self.name} if self.name in _GIVES_VERDICT else {}
         if self.name == _SEMANTIC and work.subject:
@@ -62,7 +62,7 @@ class Thinker:
 
     def without_asking(self, share_usd: float) -> Report | None:
         """The report, if it is plain before anything is spent."""
-        subject = self._work.subject
+        subject = self.work.subject
         if self.name in (*_JUDGES, "plan"):
             if subject is None:
                 return NO_SUBJECT if self.name != "plan" else incomplete(_NOTHING_TO_PLAN, {})
@@ -81,7 +81,7 @@ class Thinker:
         return None
 
     def question(self, agents: Mapping[str, AgentType], grant_usd: float) -> str:
-        work, context = self._work, self._work.context
+        work, context = self.work, self.work.context
         asked: dict[str, Any] = msgspec.to_builtins(work.task)
         asked |= {"subject": work.subject, "rejected": work.rejected}
         if context.history:

@@ -14,7 +14,7 @@ from typing import Any
 
 import msgpack  # type: ignore[import-untyped]
 
-PREFIX = "atenea_1_"  # A change to these calls takes a new number, since Ateneas share a scheduler.
+PREFIX = "atenea_2_"  # A change to these calls takes a new number, since Ateneas share a scheduler.
 _LEASE_S = 10.0
 _WAIT_S = 1.0
 _BACKLOG_MAX_BYTES = 4 << 20
@@ -28,7 +28,7 @@ class _Link:
         self.posted = asyncio.Event()
         self.next_receipt = asyncio.Event()  # Set once the news above has reached its Atenea
         self.last_receipt = asyncio.Event()
-        self.spent: set[str] = set()  # Keys that may never start, or start again
+        self.spent: dict[str, float] = {}  # Keys that may never start, or start again; since when
         self.running: dict[str, _Step] = {}
 
     def post(self, key: str, kind: str, payload: bytes) -> asyncio.Event:
@@ -46,6 +46,7 @@ class _Step:
         self.key, self.worker, self.grace_s = key, worker, grace_s
         self.seen_s = time.monotonic()
         self.wanted = True
+        self.inbox: list[bytes] = []
 
 
 class Desk:
@@ -82,7 +83,7 @@ class Desk:
             return "no"
         if (earlier := self._steps.get(name)) and not self._is_dead(earlier):
             return "later"
-        ours.spent.add(key)
+        ours.spent[key] = time.monotonic()
         step = ours.running[key] = self._steps[name] = _Step(key, worker, grace_s)
         if await _wait(ours.post(key, "started", label.encode()), _LEASE_S) and step.wanted:
             step.seen_s = time.monotonic()
@@ -90,23 +91,26 @@ class Desk:
         self._steps.pop(name, None)
         return "no"
 
-    async def report(self, link: str, key: str, name: str, news: list[tuple[str, bytes]]) -> bool:
-        """Whether the step is still wanted. It returns slowly while its link is far behind."""
+    async def report(
+        self, link: str, key: str, name: str, news: list[tuple[str, bytes]]
+    ) -> list[bytes] | None:
+        """What the step was told, or None if it is not wanted. Slow while its link is behind."""
         ours, step = self._links.get(link), self._steps.get(name)
         if step is None or step.key != key:
-            return False
+            return None
         step.seen_s = time.monotonic()
         if is_last := bool(news) and news[-1][0] == "ended":
             del self._steps[name]
         if not ours or key not in ours.running or not ours.is_alive():
-            return False
+            return None
         for kind, payload in news:
             ours.post(key, kind, payload)
         if is_last:
             del ours.running[key]
         elif ours.size > _BACKLOG_MAX_BYTES:
             await _wait(ours.next_receipt, _WAIT_S)
-        return step.wanted and key in self._scheduler.tasks
+        told, step.inbox = step.inbox, []
+        return told if step.wanted and key in self._scheduler.tasks else None
 
     async def serve(self, calls: bytes) -> list[Any]:
         """A worker's claims and reports. It packs them itself, which costs less than Dask's way."""
@@ -114,14 +118,29 @@ class Desk:
         answers = (methods[name](*arguments) for name, *arguments in msgpack.loads(calls))
         return await asyncio.gather(*answers)
 
+    def tell(self, link: str, key: str, data: bytes) -> None:
+        if (ours := self._links.get(link)) and key in ours.running:
+            ours.running[key].inbox.append(data)
+
     def stop(self, link: str, key: str) -> None:
-        if (ours := self._links.get(link)) is None:
-            return
-        if key in ours.running:
+        if (ours := self._links.get(link)) and key in ours.running:
             ours.running[key].wanted = False
-        else:
-            ours.spent.add(key)
-            ours.post(key, "ended", b"")
+        self.take_back(link, [key])
+
+    def take_back(self, link: str, keys: list[str]) -> None:
+        """Those that are not running never will."""
+        if ours := self._links.get(link):
+            for key in set(keys) - ours.running.keys():
+                ours.spent[key] = time.monotonic()
+                ours.post(key, "ended", b"")
+
+    def answering(self, link: str) -> list[str] | None:
+        """The workers that were heard from within the lease, or None if all or none were."""
+        from distributed.metrics import time as now
+
+        workers = self._scheduler.workers
+        heard = [at for at, worker in workers.items() if now() - worker.last_seen < _LEASE_S]
+        return sorted(heard) if 0 < len(heard) < len(workers) else None
 
     def _silence_s(self, step: _Step) -> float:
         """How long ago its worker must have begun to end it, if that is above zero."""
@@ -137,7 +156,11 @@ class Desk:
         self._steps = {name: step for name, step in self._steps.items() if not self._is_dead(step)}
         self._links = {name: link for name, link in self._links.items() if link.is_alive()}
         for link in self._links.values():
-            link.spent = {key for key in link.spent if key in self._scheduler.tasks}
+            link.spent = {  # A stop may overtake its task on the way here.
+                key: since_s
+                for key, since_s in link.spent.items()
+                if key in self._scheduler.tasks or self._tidied_s - since_s < _LEASE_S
+            }
             for key in link.running.keys() - heard:
                 del link.running[key]
                 link.post(key, "ended", b"")
@@ -152,5 +175,5 @@ async def _wait(event: asyncio.Event, timeout_s: float) -> bool:
 
 def install(scheduler: Any) -> None:
     desk = Desk(scheduler)
-    for name in ("greet", "collect", "serve", "stop"):
+    for name in ("greet", "collect", "serve", "tell", "stop", "take_back", "answering"):
         scheduler.handlers.setdefault(PREFIX + name, getattr(desk, name))

@@ -20,7 +20,7 @@ import msgspec
 from atenea.cluster import desk
 from atenea.settings.remote import Remote
 from atenea_wire import cluster
-from atenea_wire.cluster import News, Outcome, Stop, Submit
+from atenea_wire.cluster import News, Outcome, Stop, Submit, Tell
 from atenea_wire.version import VERSION
 
 _CONNECT_S = 5
@@ -70,16 +70,19 @@ class _Link:
         self._futures: dict[str, Any] = {}
         self._started: set[str] = set()
         self._spent: list[Any] = []
+        self._workers: list[str] | None = None  # Those that answer, while some other does not
 
     async def greet(self) -> None:
         await self._call("greet")
         await self._tell([("", cluster.READY, b"")])
 
     async def obey(self, reader: asyncio.StreamReader) -> None:
-        while message := await cluster.read_frame(reader, Submit | Stop):
+        while message := await cluster.read_frame(reader, Submit | Stop | Tell):
             if isinstance(message, Submit):
                 self._unsent[message.key] = message
                 self._has_unsent.set()
+            elif isinstance(message, Tell):
+                await self._call("tell", key=message.key, data=message.data)
             else:
                 await self._stop(message.key)
 
@@ -105,7 +108,11 @@ class _Link:
                 calls = [(self._id, s.key, s.name, s.grace_s, s.order) for s in steps]
                 packed = list(map(msgspec.msgpack.encode, calls))
                 futures = self._client.map(
-                    self._task, packed, key=keys, resources=dict(resources) or None
+                    self._task,
+                    packed,
+                    key=keys,
+                    resources=dict(resources) or None,
+                    workers=self._workers,
                 )
                 self._futures.update(zip(keys, futures, strict=True))
 
@@ -114,6 +121,8 @@ class _Link:
         while True:
             await asyncio.sleep(_WATCH_S)
             self._spent.clear()
+            if len(self._futures) > len(self._started):
+                await self._avoid_silent_workers()
             for key, future in list(self._futures.items()):
                 if (
                     future.status not in ("error", "cancelled", "finished")
@@ -126,6 +135,12 @@ class _Link:
                 else:
                     outcome = msgspec.msgpack.encode(Outcome(problem=str(error) or repr(error)))
                     await self._tell([(key, cluster.ENDED, outcome)])
+
+    async def _avoid_silent_workers(self) -> None:
+        """Dask gives one work until its `worker-ttl`. The core submits again what is taken back."""
+        if (workers := await self._call("answering")) != self._workers:
+            self._workers = workers
+            await self._call("take_back", keys=list(self._futures.keys() - self._started))
 
     async def _stop(self, key: str) -> None:
         if self._unsent.pop(key, None):

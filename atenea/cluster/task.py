@@ -41,7 +41,7 @@ class _Station:
         if self._outpost is None or self._outpost.poll() is not None:
             self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
-                argv = [sys.executable, "-I", "-m", "atenea.cluster.outpost"]
+                argv = [sys.executable, "-I", "-m", "atenea_actors.workflows.outpost"]
                 self._outpost = subprocess.Popen(
                     argv, stdin=theirs.fileno(), start_new_session=True
                 )
@@ -119,13 +119,13 @@ async def _relay(
     poller: select.epoll,
     control: socket.socket,
     pipes: dict[int, str],
-    report: Callable[[list[tuple[str, bytes]]], Awaitable[bool | None]],
+    report: Callable[[list[tuple[str, bytes]]], Awaitable[list[bytes] | None]],
 ) -> None:
-    """Pass output on until the tree has ended. Each byte sent to `control` renews the lease."""
+    """Pass output on until the tree has ended. Each frame sent to `control` renews the lease."""
     for fd in (control.fileno(), *pipes):
         poller.register(fd, select.EPOLLIN)
     news: list[tuple[str, bytes]] = []
-    size, due_s = 0, time.monotonic() + _HEARTBEAT_S
+    size, pause_s, due_s = 0, _HEARTBEAT_S, time.monotonic() + _HEARTBEAT_S
     while True:
         await readable(poller.fileno(), due_s - time.monotonic())
         ready, before = dict(poller.poll(0)), size
@@ -143,10 +143,12 @@ async def _relay(
             await report([*news, (cluster.ENDED, outcome)])
             return
         if size >= _BATCH_MAX_BYTES or time.monotonic() >= due_s:
-            wanted = await report(news)
+            told = await report(news)
             with contextlib.suppress(OSError):
-                if wanted:
-                    control.send(b".")
-                else:
+                if told is None:
                     control.shutdown(socket.SHUT_WR)
-            news, size, due_s = [], 0, time.monotonic() + _HEARTBEAT_S
+                else:
+                    await asyncio.get_running_loop().sock_sendall(control, cluster.frame(told))
+            # What it said may be a question, whose answer only the next report can fetch.
+            pause_s = _BATCH_S if news else min(2 * pause_s, _HEARTBEAT_S)
+            news, size, due_s = [], 0, time.monotonic() + pause_s

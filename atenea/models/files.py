@@ -93,12 +93,13 @@ def reading(
     ]
 
 
-def writing(bounds: Confinement, written: list[str]) -> list[Tool]:
-    """Each file that is changed is added to `written`."""
+def writing(bounds: Confinement, on_written: Callable[[str], None]) -> list[Tool]:
+    async def save(how: Callable[..., str], arguments: dict[str, Any]) -> str:
+        on_written(path := await asyncio.to_thread(how, bounds, arguments))
+        return f"Saved {path}."
 
     async def change(how: Callable[..., str], arguments: dict[str, Any]) -> str:
-        path = await regardless(asyncio.to_thread(how, bounds, written, arguments))
-        return f"Saved {path}."
+        return await regardless(save(how, arguments))
 
     content = Field("content", "string", True)
     swap = (
@@ -131,11 +132,11 @@ def _read(bounds: Confinement, arguments: dict[str, Any]) -> str:
     return "\n".join(shown) or f"[{path} has {len(lines):,} lines]"
 
 
-def _write(bounds: Confinement, written: list[str], arguments: dict[str, Any]) -> str:
-    return _save(bounds, written, arguments["file_path"], arguments["content"].encode())
+def _write(bounds: Confinement, arguments: dict[str, Any]) -> str:
+    return _save(bounds, arguments["file_path"], arguments["content"].encode())
 
 
-def _edit(bounds: Confinement, written: list[str], arguments: dict[str, Any]) -> str:
+def _edit(bounds: Confinement, arguments: dict[str, Any]) -> str:
     path = arguments["file_path"]
     data = bounds.read(path)
     old, new = arguments["old_string"].encode(), arguments["new_string"].encode()
@@ -143,10 +144,10 @@ def _edit(bounds: Confinement, written: list[str], arguments: dict[str, Any]) ->
         old, new = (each.replace(b"\r\n", b"\n").replace(b"\n", b"\r\n") for each in (old, new))
     if (times := data.removeprefix(codecs.BOM_UTF8).count(old) if old else 0) != 1:
         raise invalid(f"old_string must occur once in {path}, and it occurs {times} times")
-    return _save(bounds, written, path, data.replace(old, new))
+    return _save(bounds, path, data.replace(old, new))
 
 
-def _save(bounds: Confinement, written: list[str], path: str, data: bytes) -> str:
+def _save(bounds: Confinement, path: str, data: bytes) -> str:
     """By renaming, so that a reader sees no half of it and a hard link leads nowhere else."""
     relative = bounds.resolve(path)
     spelled = os.path.relpath(os.path.join(bounds.root, path), bounds.root)
@@ -173,6 +174,4 @@ def _save(bounds: Confinement, written: list[str], path: str, data: bytes) -> st
                 raise
     except OSError as error:
         raise unavailable(f"{path} cannot be written: {error.strerror}") from None
-    if relative not in written:
-        written.append(relative)
     return relative

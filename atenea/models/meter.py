@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -41,7 +42,14 @@ class Usage(Struct):
 
 
 class Meter:
-    def __init__(self, priced_by: str, share_usd: float, max_tokens: int | None = None) -> None:
+    def __init__(
+        self,
+        priced_by: str,
+        share_usd: float,
+        max_tokens: int | None = None,
+        on_count: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._on_count = on_count
         self.share_usd = share_usd
         self.max_tokens = max_tokens
         self.handed_bytes = 0  # Through the tools, which some programs count only at the end
@@ -53,6 +61,7 @@ class Meter:
         for ended in self._usages:
             ended.price_comes = False
         self._usages.append(usage := Usage())
+        self._on_count()
         return usage
 
     @property
@@ -84,6 +93,7 @@ class Meter:
 
     def check(self) -> None:
         """Raises `permission_denied` once a limit is passed."""
+        self._on_count()
         share, more = f"${self.share_usd:.4f}", "give it a larger budget"
         if (self.usd or 0) > self.share_usd + _ROUNDING_USD:
             raise denied(f"the model spent ${self.usd:.4f} of a {share} share; {more}")

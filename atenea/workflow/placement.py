@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from atenea.settings.agents import ROLES
 from atenea.settings.load import Settings
 from atenea.workflow.graph import Graph
 from atenea_wire.failure import invalid
@@ -21,8 +20,6 @@ def check(graph: Graph, settings: Settings) -> None:
             problem = "`resources` applies only in a lane of [workflow.remote]"
         elif step.uses:
             problem = f'uses: lane "{step.lane}" is remote, and processes run on this machine'
-        elif step.agent and graph.agents[step.agent].shipped in ROLES:
-            problem = f'lane "{step.lane}" is remote, and {step.agent} calls its model from here'
         else:
             continue
         raise invalid(f'step "{step.id}": {problem}')

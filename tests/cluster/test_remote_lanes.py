@@ -206,3 +206,20 @@ def test_a_stall_past_the_lease_ends_what_ran_and_strands_nothing(atenea, cluste
     os.kill(link, signal.SIGCONT)
     assert (running.wait(60), queued.wait(60)) == (6, 0)
     assert sorted(trace(atenea)) == ["a", "b", "queued"]
+
+
+def test_what_waits_on_a_frozen_worker_goes_to_another(atenea, cluster):
+    cluster.scheduler()
+    frozen = cluster.worker("frozen")
+    atenea.start()
+    atenea("workflow", "run", plan(atenea, far("first")))
+    frozen.send_signal(signal.SIGSTOP)
+    names = [f"s{n}" for n in range(6)]
+    running = atenea.spawn("workflow", "run", plan(atenea, *map(far, names)))
+    atenea.until(lambda status: "worker" in ((atenea.node("s5", status) or {}).get("reason") or ""))
+    cluster.worker("other")
+    assert running.wait(30) == 0
+    frozen.send_signal(signal.SIGCONT)
+    cluster.started[-1].kill()
+    atenea("workflow", "run", plan(atenea, far("last")))
+    assert sorted(trace(atenea)) == ["first", "last", *names]

@@ -1,7 +1,7 @@
 import pytest
 
 from harness import process
-from planning import plan, step, task
+from planning import plan, step
 
 LANES = "[workflow.lanes]\nfar = 2\n[workflow.remote]\n"
 FAR = LANES + 'lanes = ["far"]\n'
@@ -32,7 +32,6 @@ def test_what_cannot_work_in_its_lane_is_refused_or_fails_by_name(atenea):
     for written, cause in {
         step("a", lane="far", uses=["db"]): "processes run on this machine",
         step("a", resources={"GPU": 1}): "only in a lane of [workflow.remote]",
-        task("a", agent="reader", lane="far"): "calls its model from here",
     }.items():
         assert cause in atenea("workflow", "run", plan(atenea, written), code=2).stderr
     assert atenea.node("cluster") is None

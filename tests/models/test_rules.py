@@ -111,7 +111,8 @@ def use(tmp_path):
     (root := tmp_path / "root").mkdir()
     bounds = Confinement(str(root), files.hiding_more(load.load(None), str(root)).sensitive)
     tools = {
-        tool.name: tool for tool in (*files.reading(bounds, None, {}), *files.writing(bounds, []))
+        tool.name: tool
+        for tool in (*files.reading(bounds, None, {}), *files.writing(bounds, lambda _: None))
     }
     return lambda name, path, **more: asyncio.run(tools[name].use({"file_path": path, **more}))
 

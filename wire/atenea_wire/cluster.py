@@ -23,6 +23,7 @@ class Order(Struct, frozen=True):
     stdin: bytes | None = None  # An agent's, whose stdout then comes back apart.
     own_env: dict[str, str] = {}  # Taken as it is
     files: dict[str, bytes] = {}  # Each is put in a file, whose path goes in that variable.
+    turn: bytes | None = None  # A model's, in place of `argv`
 
 
 class Outcome(Struct, frozen=True):
@@ -40,6 +41,13 @@ class Submit(Struct, frozen=True, tag=True):
 
 class Stop(Struct, frozen=True, tag=True):
     key: str
+
+
+class Tell(Struct, frozen=True, tag=True):
+    """For a step that is running."""
+
+    key: str
+    data: bytes
 
 
 # To the core, in lists: (key, kind, payload). The link's own news has no key.

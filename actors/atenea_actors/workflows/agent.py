@@ -8,7 +8,6 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -38,6 +37,7 @@ _EXIT_PATIENCE_S = 2.0  # From a whole report to the exit
 _JUDGED_ON_LOOP_MAX_BYTES = 1 << 16
 _STDERR_LINES = 10
 _LINE_MAX_CHARACTERS = 500
+_ANSWERED = ("verdict", "result", "reason", "discovered", "completeness", "stopped_at")
 _STATUSES = {Verdict.OK: Status.OK, Verdict.FAILED: Status.FAILED}
 
 
@@ -58,12 +58,11 @@ class AgentNode(StepNode):
         self.job = job
         self.answer: Answer | None = None
         self.stdout = bytearray()
-        self.amend: Callable[[Report], Report] | None = None  # Adds what is known only at the end.
+        self.so_far: Report | None = None  # What has been seen of a model's turn
 
     def describe(self, row: messages.Node) -> None:
         super().describe(row)
-        if self.amend:
-            so_far = self.amend(Report(Verdict.INCOMPLETE))
+        if so_far := self.so_far:
             model, spent = so_far.observed_model or so_far.requested_model, so_far.spent
             row.details = {**(row.details or {}), "model": model, "spent": spent}
             row.note = f"{row.note}, asking {model}"
@@ -74,8 +73,9 @@ class AgentNode(StepNode):
         said, reason = answer.report, answer.report.reason
         if answer.died and not said.spent:  # It may have printed that when it was told to stop.
             said = replace(said, spent=report.spent_in(bytes(self.stdout)))
-        if self.amend:
-            said = self.amend(said)
+        if so_far := self.so_far:
+            answered = {name: getattr(said, name) for name in _ANSWERED}
+            said = replace(so_far, **answered, notices=(*so_far.notices, *said.notices))
         if answer.died and reason and (lines := self.log.last_lines(_STDERR_LINES)):
             text = "\n".join([reason.text, *(line[-_LINE_MAX_CHARACTERS:] for line in lines)])
             said = replace(said, reason=(reason := Reason(reason.kind, text)))
@@ -88,6 +88,8 @@ class AgentNode(StepNode):
             f"{reason.kind}: {reason.text}" if told and reason else None,
             completeness=said.completeness,
             spent_usd=traces.spent_usd(said),
+            died=bool(self.answer and self.answer.died),
+            lost=self.ending.lost,
         )
         return ending, replace(self.job.trace, ended_at=time.time(), report=said)
 
@@ -175,7 +177,7 @@ class AgentStep(StepActor[AgentNode]):
             costs=traces.costs(db, settings.agents, repository.id)
             if db and Level.WORKSPACE in levels
             else None,
-            history=traces.history(db, job.agent.name, repository.root)
+            history=traces.history(db, job.agent.name, job.trace.root)
             if db and Level.HISTORY in levels
             else (),
         )

@@ -19,7 +19,7 @@ from atenea_supervision.logs import Log
 from atenea_supervision.process import ProcessActor, ProcessNode
 from atenea_supervision.spawner import Command, Unfit
 from atenea_wire import cluster
-from atenea_wire.cluster import News, Outcome, Stop, Submit
+from atenea_wire.cluster import News, Outcome, Stop, Submit, Tell
 
 _POLICY = Policy(
     Mode.ON_DEMAND,
@@ -67,6 +67,9 @@ class RemoteChild(Child):
             if self.outcome.code is not None:
                 self._exited(self.outcome.code)
 
+    def tell(self, data: bytes) -> None:
+        self._channel.send(Tell(self._step.key, data))
+
     def give_up(self) -> None:
         """No more news will come. If it started, its worker ends it when the lease runs out."""
         wait_s = cluster.LEASE_S + self._step.grace_s + 1 if self.worker else 0
@@ -86,7 +89,7 @@ class Channel:
         self.is_open = True
         self._writer = writer
 
-    def send(self, message: Submit | Stop) -> None:
+    def send(self, message: Submit | Stop | Tell) -> None:
         if not self._writer.is_closing():
             self._writer.write(cluster.frame(message))
 

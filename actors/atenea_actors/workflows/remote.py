@@ -13,11 +13,12 @@ from msgspec.structs import replace
 from atenea.agents import plan_check
 from atenea.agents.shipped import SENSITIVE_VARIABLE, encode_sensitive
 from atenea.confinement import inside
+from atenea.settings.agents import ROLES
 from atenea.workflow.board import Ending
 from atenea.workflow.record import Status
 from atenea_actors.workflows.agent import AgentNode, AgentStep
 from atenea_actors.workflows.cluster import ClusterNode, RemoteChild
-from atenea_actors.workflows.origin import DEPTH_VARIABLE, PARENT_VARIABLE
+from atenea_actors.workflows.origin import DEPTH_VARIABLE, PARENT_VARIABLE, Origin
 from atenea_actors.workflows.step import NOT_BEGUN, CommandStep, StepActor, StepNode
 from atenea_supervision.process import Lease
 from atenea_supervision.spawner import Unfit
@@ -41,14 +42,27 @@ def send_away(node: StepNode, engine: Engine) -> None:
         return path if below is None else os.path.normpath(os.path.join(root, below))
 
     node.workdir, node.step = there(node.workdir), replace(node.step, cwd=there(node.step.cwd))
-    node.origin = replace(node.origin, repository=replace(repository, root=root))
+    home, node.origin = node.origin, replace(node.origin, repository=replace(repository, root=root))
     link = engine.link_to(remote.connection(settings.directory))
-    node.make_actor = partial(RemoteAgent if isinstance(node, AgentNode) else RemoteCommand, link)
+    node.make_actor = partial(_actor_for(node), link, home)
 
 
-class _Remote(StepActor[Any]):
-    def __init__(self, link: ClusterNode, node: StepNode) -> None:
+def _actor_for(node: StepNode) -> type[RemoteStep]:
+    if not isinstance(node, AgentNode):
+        return RemoteCommand
+    if node.job.agent.shipped not in ROLES:
+        return RemoteAgent
+    from atenea_actors.workflows.remote_model import RemoteModel
+
+    return RemoteModel
+
+
+class RemoteStep(StepActor[Any]):
+    least_grace_s = 0.0
+
+    def __init__(self, link: ClusterNode, home: Origin, node: StepNode) -> None:
         super().__init__(node)
+        self.home = home  # With the repository as this machine has it
         self._link = link
         self._lease = Lease(link)
 
@@ -67,7 +81,8 @@ class _Remote(StepActor[Any]):
             await self._connected()
             assert self._link.channel is not None
             key = f"atenea-{os.urandom(8).hex()}"
-            submit = Submit(key, name, encoded, step.stop_grace_s, step.resources)
+            grace_s = max(step.stop_grace_s, self.least_grace_s)
+            submit = Submit(key, name, encoded, grace_s, step.resources)
             node.child = child = RemoteChild(self._link.channel, submit, on_output)
             node.ending = Ending(Status.INTERRUPTED)  # See `release`.
             wanted = "".join(f", {name} = {n:g}" for name, n in step.resources.items())
@@ -106,7 +121,7 @@ class _Remote(StepActor[Any]):
             self.conclude(Ending(Status.INTERRUPTED, f"contact with {where} was lost", lost=True))
 
 
-class RemoteCommand(_Remote, CommandStep):
+class RemoteCommand(RemoteStep, CommandStep):
     async def perform(self, ports: dict[str, str]) -> None:
         child = await self.place(self.node.step.argv, lambda _, data: self.node.log.write(data))
         self.began()
@@ -122,7 +137,7 @@ class _Delivered:
         pass
 
 
-class RemoteAgent(_Remote, AgentStep):
+class RemoteAgent(RemoteStep, AgentStep):
     async def _spawn(self, work: bytes, ports: dict[str, str]) -> Any:
         node = self.node
         agent, settings = node.job.agent, node.origin.settings

@@ -13,6 +13,8 @@ import signal
 import socket
 import sys
 import time
+import traceback
+from collections.abc import Callable
 from functools import partial
 
 import msgspec
@@ -21,7 +23,7 @@ from atenea import paths
 from atenea.settings.agents import SELF
 from atenea.settings.environment import substitute
 from atenea_supervision.actor import Actor
-from atenea_supervision.child import Child, Feed, Stopping
+from atenea_supervision.child import Child, Feed, Stopping, regardless
 from atenea_supervision.core import run_core
 from atenea_supervision.keeper import keep
 from atenea_supervision.node import Node
@@ -60,11 +62,13 @@ class Outpost(Actor[Node]):
             if order is None or time.monotonic() > start_by_s:
                 return
             try:
-                child = self._spawn(order, out, err, held)
+                if order.turn:
+                    outcome = await self._take_turn(order.turn, self._env(order), out, err, reader)
+                else:
+                    child = self._spawn(order, out, err, held)
+                    outcome = Outcome(await self._see_through(child, reader))
             except (Unfit, Failure) as refusal:
                 outcome = Outcome(problem=getattr(refusal, "message", str(refusal)))
-            else:
-                outcome = Outcome(await self._see_through(child, reader))
             if not writer.is_closing():
                 writer.write(msgspec.msgpack.encode(outcome))
 
@@ -72,19 +76,50 @@ class Outpost(Actor[Node]):
         """Its exit code, or None if it was ended: it was no longer wanted, or its lease ran out."""
         child.on_exit = lambda _: reader.set_exception(ProcessLookupError())
         try:
-            with contextlib.suppress(OSError):
-                async with asyncio.timeout(cluster.LEASE_S) as lease:
-                    while await reader.read(4096):
-                        lease.reschedule(self.loop.time() + cluster.LEASE_S)
+            await self._while_wanted(reader, lambda _: None)
             return child.exit_code
         finally:
             await child.end_regardless()
 
-    def _spawn(self, order: Order, out: int, err: int, held: contextlib.ExitStack) -> Child:
+    async def _take_turn(
+        self, packed: bytes, env: dict[str, str], out: int, err: int, reader: asyncio.StreamReader
+    ) -> Outcome:
+        from atenea_actors.workflows.far_turn import FarTurn
+
+        turn = FarTurn(self._spawner, packed, env)
+        work = asyncio.create_task(turn.run(out))
+        work.add_done_callback(lambda _: reader.set_exception(ProcessLookupError()))
+        try:
+            await self._while_wanted(reader, turn.hear)
+        finally:
+            work.cancel()
+            await regardless(asyncio.wait([work]))
+        if work.cancelled():
+            return Outcome()
+        if error := work.exception():  # The worker's other steps go on.
+            os.write(err, "".join(traceback.format_exception(error)).encode()[-4096:])
+            return Outcome(problem=f"the turn crashed: {error!r}")
+        return Outcome(0)
+
+    async def _while_wanted(
+        self, reader: asyncio.StreamReader, hear: Callable[[bytes], None]
+    ) -> None:
+        """Or until the work ends, which sets an error on `reader`."""
+        with contextlib.suppress(OSError):
+            async with asyncio.timeout(cluster.LEASE_S) as lease:
+                while (told := await cluster.read_frame(reader, list[bytes])) is not None:
+                    lease.reschedule(self.loop.time() + cluster.LEASE_S)
+                    for data in told:
+                        hear(data)
+
+    def _env(self, order: Order) -> dict[str, str]:
         if not os.path.isdir(order.root):
             raise Unfit(f"the root {order.root} is not a directory; each worker needs the checkout")
         env = self._environment | order.own_env
-        env |= {name: substitute(value, env) for name, value in order.env.items()}
+        return env | {name: substitute(value, env) for name, value in order.env.items()}
+
+    def _spawn(self, order: Order, out: int, err: int, held: contextlib.ExitStack) -> Child:
+        env = self._env(order)
         for name, data in order.files.items():
             file = held.enter_context(open(os.memfd_create(name), "wb"))  # noqa: SIM115
             file.write(data)
