@@ -29,6 +29,7 @@ class FarSideNode(BackendNode):
     def __init__(self, context: Context, block: Process, promised_ports: set[int]) -> None:
         path = f"processes/{block.id}"
         self.port: int | None = None
+        self.picked = False
         self.promised_ports = promised_ports
         super().__init__(context, _server(block), path)
         self.make_actor = _FarSide
