@@ -26,7 +26,7 @@ _CITATION = re.compile(
     rf"|(?<![\w./-])(?P<path>{_PATH})`?:(?P<line>[0-9]++)",
     re.IGNORECASE,
 )
-_SPAN = re.compile(r"(?<!`)(`++)((?:[^`]++|(?!\1)`++)++)\1(?!`)")
+_SPAN = re.compile(r"(?<!`)(`++)((?>(?:[^`]++|(?!\1)`++)+))\1(?!`)")
 _FILE_NAME = re.compile(r"[\w./-]*\.[A-Za-z]{1,5}")
 _CONVENTIONAL = re.compile(
     r"(?:Make|GNUmake|Docker|Container|Jenkins|Vagrant|Proc|Gem|Rake|Just|Pip|Brew|Caddy)file"

@@ -33,6 +33,8 @@ def one_line(text: str, limit: int = _CELL_MAX_CHARACTERS) -> str:
 def opening(record: Record) -> str:
     steps = count(len(record.graph.steps), "step")
     where = one_line(record.header.repository)
+    if done := sum(step.status is Status.OK for step in record.steps.values()):
+        where += f", {done:,} of them ok already"
     return f"run {record.header.id}  {one_line(record.header.task)}  ({steps} in {where})\n"
 
 
@@ -40,7 +42,9 @@ def outcome(record: Record, points: Checklist, commands: Sequence[str], screen: 
     header = record.header
     well = header.tally.keys() == {Status.OK}
     state = paint(header.state, "green" if well else "red", screen.colour)
-    lines = [f"run {header.id} {state} in {brief(header.seconds)}: {summary(header.tally)}"]
+    latest_s = max(0.0, (header.ended_at or 0) - (header.started_at or 0))
+    in_all = f" ({brief(header.seconds)} in all)" if header.seconds > latest_s else ""
+    lines = [f"run {header.id} {state} in {brief(latest_s)}{in_all}: {summary(header.tally)}"]
     if header.reason:
         lines.append(harmless(header.reason))
     if record.graph.budget_usd or record.spent_usd is not None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import sqlite3
@@ -38,7 +39,8 @@ def save(db: sqlite3.Connection, run_id: str, changes: int, amendment: Amendment
         db.execute("REPLACE INTO graphs VALUES (?, ?)", (run_id, _encode(amendment.graph)))
     if gate := amendment.gate:
         db.execute(
-            "INSERT INTO gates VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET json = excluded.json",
+            "INSERT INTO gates VALUES (?, ?, ?, ?)"
+            " ON CONFLICT (run, ordinal) DO UPDATE SET json = excluded.json",
             (run_id, gate.ordinal, _encode(gate), amendment.proposal),
         )
     rows = [(run_id, n, _encode(step)) for n, step in enumerate(amendment.steps, changes + 1)]
@@ -50,9 +52,11 @@ def header(db: sqlite3.Connection, name: str) -> Header:
     if name == LATEST and (recent := newest(db, _RECENT_RUNS)):
         here = os.getcwd()
         return next((run for run in recent if inside(run.root, here) is not None), recent[0])
-    wanted = name.encode(errors="replace").decode().removeprefix("workflows/")
+    wanted = traces_db.as_text(name).removeprefix("workflows/")
     row = db.execute("SELECT json FROM runs WHERE id = ?", (wanted,)).fetchone()
     if row is None:
+        if name == LATEST:
+            raise not_found("there is no run yet; `atenea workflow run PLAN` starts one")
         raise not_found(f'there is no run "{name}"; `atenea workflow list` shows them')
     return msgspec.json.decode(row[0], type=Header)
 
@@ -153,7 +157,11 @@ def mark_restored(state_root: str) -> None:
     if not os.path.exists(path := os.path.join(state_root, traces_db.NAME)):
         return
     cause = "its record was restored from a backup"
-    with traces_db.opened(path) as db, traces_db.transaction(db):
+    with (
+        traces_db.explained(path),
+        contextlib.closing(traces_db.connect(path)) as db,
+        traces_db.transaction(db),
+    ):
         query = "SELECT id FROM runs WHERE state IN ('running', 'orphaned', 'aborted', 'unjudged')"
         for (run_id,) in db.execute(query).fetchall():
             record = load(db, run_id)

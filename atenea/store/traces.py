@@ -11,12 +11,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from atenea.agents import assignment
+from atenea.store import traces_db
 from atenea.store.owners import is_held, owner_key
 from atenea_supervision.logs import timestamp
 from atenea_wire.agent import Costs, Level, PastRun, Reason, Report, Subject, Task, Verdict
 from atenea_wire.failure import Kind
 
 _COST_ROWS_MAX = 2000
+_SMALL_RESULT_BYTES = 16 << 10
 
 
 class Trace(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -56,7 +58,7 @@ def save(db: sqlite3.Connection, trace: Trace) -> None:
         verdict, result = report.verdict.value, msgspec.json.encode(report.result)
         trace = replace(trace, report=replace(report, result={}))
     db.execute(
-        "INSERT INTO traces VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE"
+        "INSERT INTO traces VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE"
         " SET verdict = excluded.verdict, json = excluded.json, result = excluded.result",
         (
             trace.id,
@@ -70,8 +72,13 @@ def save(db: sqlite3.Connection, trace: Trace) -> None:
     )
 
 
+def is_large(trace: Trace) -> bool:
+    return len(msgspec.json.encode(trace.report)) > _SMALL_RESULT_BYTES
+
+
 def get(db: sqlite3.Connection, trace_id: str) -> Trace | None:
-    row = db.execute("SELECT json, result FROM traces WHERE id = ?", (trace_id,)).fetchone()
+    query = "SELECT json, result FROM traces WHERE id = ?"
+    row = db.execute(query, (traces_db.as_text(trace_id),)).fetchone()
     if row is None:
         return None
     trace = _TRACE.decode(row[0])
@@ -90,6 +97,7 @@ def find(
     limit: int = 0,
 ) -> list[Trace]:
     """Newest first, and without their results."""
+    agent = agent and traces_db.as_text(agent)
     wanted = {"type = ?": agent, "verdict = ?": verdict, "started_at >= ?": since}
     given = {clause: value for clause, value in wanted.items() if value is not None}
     openness = {None: "TRUE", True: "verdict IS NULL", False: "verdict IS NOT NULL"}[is_open]

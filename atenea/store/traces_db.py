@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import sqlite3
 from collections.abc import Iterator
 
 from atenea import paths
-from atenea_wire.failure import unavailable
+from atenea_wire.failure import not_found, unavailable
 
 FORMAT = 1
 NAME = "traces.db"
 PATIENCE_S = 30.0  # For another process's write
+# A copy from a backup may have lost its journal mode.
+_WRITING = "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL"
 
 # Each value named `json` is one struct of atenea.workflow.record or atenea.store.traces.
 _TABLES = (
@@ -38,25 +41,14 @@ def connect(path: str | None = None) -> sqlite3.Connection:
     if not os.path.exists(path):
         _create(path)
     with explained(path):
-        db = sqlite3.connect(path, PATIENCE_S, isolation_level=None, check_same_thread=False)
-        try:
-            _prepare(db, path)
-        except BaseException:
-            db.close()
-            raise
-    return db
+        return _open(path, "mode=rw", after=_WRITING)
 
 
 @contextlib.contextmanager
 def opened(path: str | None = None) -> Iterator[sqlite3.Connection]:
-    """For a command. Reading where nothing was ever recorded creates nothing."""
-    named, path = path, path or paths.state(NAME)
-    if named and not os.path.isfile(named):
-        raise unavailable(f"{named} is not a file")
-    with (
-        explained(path),
-        contextlib.closing(connect(path) if os.path.exists(path) else _empty()) as db,
-    ):
+    """For a command. It creates nothing where nothing was recorded, and only reads a `path`."""
+    own = paths.state(NAME)
+    with explained(path or own), contextlib.closing(_copy(path) if path else _own(own)) as db:
         yield db
 
 
@@ -74,14 +66,77 @@ def explained(path: str) -> Iterator[None]:
     except sqlite3.DatabaseError as error:
         if isinstance(error, sqlite3.ProgrammingError | sqlite3.IntegrityError):
             raise
-        raise unavailable(f"{path}: {error}") from None
+        raise unavailable(f"{path}: {_cause(error, path)}") from None
+
+
+def as_text(word: str) -> str:
+    """A word from the command line, which SQLite would refuse unless it is UTF-8."""
+    return word.encode(errors="replace").decode()
+
+
+def _cause(error: sqlite3.DatabaseError, path: str) -> str:
+    if type(error) is sqlite3.DatabaseError:  # Damage; all else has a subclass.
+        return (
+            f"{error}; with the service shut down, restore a backup or move the file out of the way"
+        )
+    # With no room for its index, SQLite says only that it cannot open the file, or "I/O error".
+    with contextlib.suppress(OSError):
+        room = os.statvfs(os.path.dirname(path))
+        if room.f_blocks and not room.f_bavail and "full" not in str(error):
+            return f"{error}; its disk is full"
+    return str(error)
+
+
+def _open(path: str, options: str, *, before: str = "", after: str = "") -> sqlite3.Connection:
+    escaped = os.path.abspath(path).translate({ord(c): f"%{ord(c):x}" for c in "%?#"})
+    with contextlib.ExitStack() as unless_ready:
+        db = sqlite3.connect(
+            f"file://{escaped}?{options}",
+            PATIENCE_S,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
+        )
+        unless_ready.callback(db.close)
+        db.executescript(before)
+        _check_format(db, path)
+        db.executescript(after)
+        unless_ready.pop_all()
+    return db
+
+
+def _own(path: str) -> sqlite3.Connection:
+    if not os.path.exists(path):
+        return _empty()
+    try:
+        return _open(path, "mode=rw", after=_WRITING)
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_IOERR_SHMSIZE:
+            raise
+    # The disk has no room for the log's index, which a sole user can keep in memory.
+    return _open(path, "mode=rw", before="PRAGMA locking_mode = EXCLUSIVE", after=_WRITING)
+
+
+def _copy(path: str) -> sqlite3.Connection:
+    """With no log beside it nobody has it open, and reading leaves no file there."""
+    if not os.path.isfile(path):
+        raise not_found(f"--traces: {path} is not a file")
+    in_use = os.path.exists(f"{os.path.realpath(path)}-wal")
+    return _open(path, "mode=ro" if in_use else "immutable=1")
 
 
 def _create(path: str) -> None:
     """Whole or not at all: two that switch one file to WAL at once do not wait for each other."""
-    draft = f"{path}.{os.urandom(4).hex()}.tmp"
-    os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o600))
+    directory = os.open(os.path.dirname(path), os.O_RDONLY)
     try:
+        fcntl.flock(directory, fcntl.LOCK_EX)
+        if os.path.exists(path):
+            return
+        # The log of a file that was moved away would be replayed into the new one.
+        for left in (draft := f"{path}.tmp", f"{path}-wal", f"{path}-shm"):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(left)
+        os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o600))
         with (
             explained(path),
             contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as db,
@@ -90,10 +145,9 @@ def _create(path: str) -> None:
             with transaction(db):
                 _define(db)
             db.execute("PRAGMA journal_mode = WAL")
-        with contextlib.suppress(FileExistsError):
-            os.link(draft, path)
+        os.rename(draft, path)
     finally:
-        os.unlink(draft)
+        os.close(directory)
 
 
 def _empty() -> sqlite3.Connection:
@@ -108,12 +162,10 @@ def _define(db: sqlite3.Connection) -> None:
     db.execute(f"PRAGMA user_version = {FORMAT}")
 
 
-def _prepare(db: sqlite3.Connection, path: str) -> None:
+def _check_format(db: sqlite3.Connection, path: str) -> None:
     (found,) = db.execute("PRAGMA user_version").fetchone()
     if found != FORMAT:
         remedy = "upgrade Atenea" if found > FORMAT else "move it out of the way"
         raise unavailable(
             f"{path} has format {found}, and this version reads format {FORMAT}; {remedy}"
         )
-    db.execute("PRAGMA journal_mode = WAL")  # A copy from a backup may have lost it.
-    db.execute("PRAGMA synchronous = NORMAL")

@@ -73,6 +73,11 @@ class Board:
     def status(self, step_id: str) -> Status:
         return Status.BLOCKED if step_id in self.blocked else self.record(step_id).status
 
+    def why_blocked(self, step_id: str) -> str:
+        cause = self.blocked[step_id]
+        status = self.status(cause)
+        return f"{cause} failed" if status is Status.FAILED else f"{cause} is {status}"
+
     def tally(self) -> dict[str, int]:
         counts = Counter(record.status for record in self._records)
         counts[Status.BLOCKED] = len(self.blocked)

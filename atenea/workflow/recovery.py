@@ -50,7 +50,8 @@ def resume(record: Record, redo: Sequence[str], failed: bool, now: float) -> tup
     named = _to_redo(record, board, redo)
     spoiled = [s.id for s in record.steps.values() if s.status in ("failed", "incomplete")]
     if header.state is State.FINISHED and not (failed and spoiled):
-        more = "--failed reruns its failed and blocked steps" if spoiled else "every step is ok"
+        again = f"`atenea workflow resume {header.id} --failed` reruns its failed and blocked steps"
+        more = again if spoiled else "every step is ok"
         raise invalid(f"run {header.id} is finished; {more}")
     for step in record.graph.steps:
         interrupted = record.step(step.id).status is Status.INTERRUPTED

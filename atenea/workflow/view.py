@@ -102,8 +102,8 @@ def view(record: Record, reports: Mapping[str, Report], now: float) -> RunView:
     board = Board(graph, record.steps, now)
     steps = [_step(s, board.record(s.id), reports) for s in graph.steps]
     for step in steps if board.blocked else ():
-        if cause := board.blocked.get(step.id):
-            step.status, step.reason = Status.BLOCKED, f"{cause} is {board.status(cause)}"
+        if step.id in board.blocked:
+            step.status, step.reason = Status.BLOCKED, board.why_blocked(step.id)
     path, path_s = _critical_path(board)
     running = header.state is State.RUNNING
     tally = board.tally()

@@ -3,15 +3,18 @@
 import contextlib
 import itertools
 import os
+import shlex
 import signal
 import sqlite3
+import subprocess
 import sys
 import time
 
 import pytest
 
-from atenea.store import chores, runs
-from harness import PROGRAMS, Atenea, alive, eventually
+from atenea.store import chores, runs, traces, traces_db
+from atenea_wire.failure import Failure
+from harness import COMMAND, PROGRAMS, Atenea, alive, eventually
 from planning import READS, held, plan, release, started, statuses, step, trace
 
 FAULTY = [sys.executable, PROGRAMS / "faulty_atenea.py"]
@@ -210,6 +213,63 @@ def test_a_record_of_a_newer_format_is_refused_by_name(atenea):
     for words in (["workflow", "list"], ["workflow", "run", path]):
         assert "traces.db has format 2" in atenea(*words, code=4).stderr
     assert (atenea.state / "traces.db").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_record_that_is_moved_away_is_missed_and_its_log_is_not_replayed(atenea):
+    atenea.start()
+    path = plan(atenea, step("a"))
+    atenea("workflow", "run", path)
+    (atenea.state / "traces.db").unlink()
+    assert "removed or replaced" in atenea("workflow", "run", path, code=4).stderr
+    assert (atenea.state / "traces.db-wal").stat().st_size
+    with contextlib.closing(traces_db.connect(str(atenea.state / "traces.db"))) as db:
+        assert runs.newest(db, 0) == []
+
+
+def test_a_copy_is_only_read_and_damage_names_its_remedy(tmp_path):
+    copy = tmp_path / "100% a?copy#.db"
+    traces_db.connect(str(copy)).close()
+    before = copy.read_bytes()
+    with traces_db.opened(str(copy)) as db:
+        assert traces.find(db, agent="\udcff") == []
+        assert traces.get(db, "\udcff") is None
+        assert list(tmp_path.iterdir()) == [copy]
+    assert copy.read_bytes() == before
+    copy.write_bytes(before[:4096] + b"?" * (len(before) - 4096))
+    with pytest.raises(Failure, match="restore a backup"), traces_db.opened(str(copy)) as db:
+        runs.newest(db, 0)
+
+
+@pytest.mark.slow
+def test_on_a_full_disk_a_run_waits_and_the_record_can_be_read(atenea):
+    own_mounts = ["unshare", "--map-root-user", "--mount"]
+    if subprocess.run([*own_mounts, "true"], check=False).returncode:
+        pytest.skip("this machine allows no mount namespace")
+    path = plan(atenea, held("a"), step("b", needs=["a"]))
+    script = f"""
+        atenea() {{ {shlex.join(COMMAND)} "$@"; }}
+        fill() {{ cat /dev/zero > $XDG_STATE_HOME/fill || true; }}
+        mkdir $XDG_STATE_HOME; mount -t tmpfs -o size=2m small $XDG_STATE_HOME
+        atenea run --detach; trap 'touch a.go; atenea shutdown' EXIT
+        atenea workflow run {path} --detach
+        until [ -e a.pid ]; do sleep 0.02; done
+        fill; touch a.go
+        until atenea status | grep "cannot be written.*full"; do sleep 0.02; done
+        grep -c b trace && exit 1
+        rm $XDG_STATE_HOME/fill
+        until atenea workflow status | grep finished; do sleep 0.02; done
+        atenea shutdown; atenea workflow list; fill; atenea workflow status
+    """
+    done = subprocess.run(
+        [*own_mounts, "sh", "-ec", script],
+        env=atenea.env | {"XDG_STATE_HOME": str(atenea.home / "small")},
+        cwd=atenea.home,
+        capture_output=True,
+        text=True,
+        timeout=60,
+        check=False,
+    )
+    assert (done.returncode, done.stdout.count("finished  2 ok")) == (0, 2), done
 
 
 def test_a_success_is_kept_while_its_leftovers_end_and_clean_up_waits_for_a_redo(atenea):

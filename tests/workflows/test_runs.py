@@ -26,7 +26,7 @@ def test_a_failure_blocks_only_what_needs_it_and_its_output_is_printed(atenea):
     assert any(re.fullmatch(r"failed +bad +\S+ +exited with status 3", line) for line in lines)
     assert "    > last words" in lines
     assert "    > 1" not in lines
-    assert any(re.fullmatch(r"blocked +next +bad is failed", line) for line in lines)
+    assert any(re.fullmatch(r"blocked +next +bad failed", line) for line in lines)
     run = atenea.json("workflow", "show", "last")
     assert statuses(run) == {"bad": "failed", "next": "blocked", "sibling": "ok", "tidy": "ok"}
     assert (run["state"], run["task"]) == ("finished", "plan.toml")
@@ -208,8 +208,10 @@ def test_only_fail_fast_and_failed(atenea):
     release(atenea, "slow")
     assert statuses(atenea.json("workflow", "resume", "last", code=6))["late"] == "ok"
     assert "--failed" in atenea("workflow", "resume", "last", code=2).stderr
+    assert "was not running" in atenea("workflow", "cancel", "last").stderr
     (atenea.home / "mended").touch()
-    atenea("workflow", "resume", "last", "--failed")
+    told = atenea("workflow", "resume", "last", "--failed").stdout
+    assert re.search(r"5 steps in \S+, 3 of them ok already\).* in all\): 5 ok\n", told, re.S)
     assert sorted(trace(atenea)) == ["bad", "bad", "base", "late", "slow", "slow", *["tidy"] * 3]
     assert trace(atenea)[-2:] == ["bad", "tidy"]
     assert statuses(atenea.json("workflow", "run", path, "--only", "bad")) == {

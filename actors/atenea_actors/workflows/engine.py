@@ -9,14 +9,14 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from msgspec.structs import replace
 
 from atenea.models import roles
 from atenea.settings.decode import located
 from atenea.settings.remote import Remote
-from atenea.store import runs, traces
+from atenea.store import incidents, runs, traces
 from atenea.store.owners import owner_key, run_key
 from atenea.store.traces import Trace
 from atenea.workflow import gates, placement, recovery
@@ -34,11 +34,13 @@ from atenea_supervision import actor, linux
 from atenea_supervision.child import regardless
 from atenea_supervision.lifecycle import Phase
 from atenea_supervision.supervisor import Group
-from atenea_wire.failure import Kind, invalid, unavailable
+from atenea_wire.failure import Failure, Kind, invalid, unavailable
 
 if TYPE_CHECKING:
     from atenea_actors.workflows.cluster import ClusterNode
     from atenea_actors.workflows.warm import WarmNode
+
+T = TypeVar("T")
 
 _CLAIM_RETRY_S = 0.05
 _SMALL_AMENDMENT_STEPS = 500
@@ -57,17 +59,15 @@ class Held:
         self._recorder = recorder
 
     async def commit(
-        self,
-        amendment: Amendment,
-        *,
-        also: Callable[[sqlite3.Connection], None] = lambda _: None,
-        sync: bool = False,
+        self, amendment: Amendment, changed: Sequence[Trace] = (), *, sync: bool = False
     ) -> None:
         def store(db: sqlite3.Connection) -> None:
             runs.save(db, self.id, self.record.changes, amendment)
-            also(db)
+            for trace in changed:
+                traces.save(db, trace)
 
         slow = amendment.graph is not None or len(amendment.steps) > _SMALL_AMENDMENT_STEPS
+        slow = slow or any(map(traces.is_large, changed))
         await self._recorder.write(store, slow=slow, sync=sync)
         self.record.apply(amendment)
 
@@ -164,9 +164,7 @@ class Engine:
             with located(f"plan {name}"):
                 placement.check(graph, origin.settings)
             graph = select_only(graph, only) if only else graph
-            used = dict.fromkeys(step.agent for step in graph.steps if step.agent)
-            models = origin.settings.file.model
-            roles.require((graph.agents[each] for each in used), models, origin.environment)
+            require_models(graph, origin)
             return graph
 
         return await asyncio.to_thread(work)
@@ -275,12 +273,16 @@ class Engine:
             await held.amend(await asyncio.to_thread(gates.approve, held.record, hand, time.time()))
         return True
 
-    async def cancel(self, run_id: str, hand: str) -> None:
-        """Return once nothing of it runs."""
+    async def cancel(self, run_id: str, hand: str) -> bool:
+        """Return once nothing of it runs. False means that it had ended already."""
         reason = f"canceled by {hand}"
-        if (held := self._held.get(run_id)) and (node := held.node):
+        if node := (self._held[run_id].node if run_id in self._held else None):
             node.tell(Cut(Kind.CANCELED, reason))
             await node.until(lambda: node.ref is None)
+            if node.problem:
+                raise unavailable(
+                    f"run {run_id} is stopped, but its record cannot say so: {node.problem}"
+                )
         async with self.holding(run_id) as held:
             header = held.record.header
             if header.state is State.UNLAUNCHED:
@@ -289,6 +291,7 @@ class Engine:
                 await held.amend(Amendment(replace(header, state=State.ABORTED, reason=reason)))
             elif held.node:
                 raise _running(header)
+            return node is not None or held.record.header is not header
 
     @contextlib.asynccontextmanager
     async def _using(self, held: Held) -> AsyncIterator[None]:
@@ -315,6 +318,23 @@ class Engine:
 
         record.apply(await self.recorder.write(store, sync=True))
         held.record = record
+
+
+async def reported(run_id: str, draw: Callable[[], T]) -> T:
+    """Draw a run off the loop. Its caller must not take a failure here for one of the act."""
+    try:
+        return await asyncio.to_thread(draw)
+    except Exception as error:
+        failure = incidents.as_failure("workflow.report", f"showing run {run_id}", error)
+    raise Failure(
+        failure.kind,
+        f"the request took effect, but run {run_id} cannot be shown: {failure.message}\n"
+        f"`atenea workflow status {run_id}` says where it stands",
+    )
+
+
+def require_models(graph: Graph, origin: Origin) -> None:
+    roles.require(graph.agents.values(), origin.settings.file.model, origin.environment)
 
 
 def refuse_if_live(held: Held) -> None:

@@ -13,6 +13,7 @@ from atenea.store import runs
 from atenea.workflow.points import checklist
 from atenea.workflow.record import State, Status, StepRecord
 from atenea.workflow.view import next_commands
+from atenea_actors.workflows.engine import reported
 from atenea_actors.workflows.origin import hand
 from atenea_actors.workflows.run import Cut, RunNode
 from atenea_wire import frames, workflows
@@ -43,7 +44,7 @@ async def follow(node: RunNode, call: Call, request: workflows.AboutRun) -> int:
             f"run {header.id} broke off: {cause}\n`atenea workflow resume {header.id}` continues it"
         )
     if request.json:
-        call.print(await asyncio.to_thread(lambda: as_json(runs.look_up(header.id))))
+        call.print(await reported(header.id, lambda: as_json(runs.look_up(header.id))))
     else:
         points = checklist(header, node.board)
         call.print(
@@ -120,12 +121,10 @@ class _Display:
         """What is no change of a step's record: blocked steps, points and gates."""
         board, record = self._node.board, self._node.held.record
         if board.blocked.keys() != self._blocked:
-            for name, cause in board.blocked.items():
+            for name in board.blocked:
                 if name not in self._blocked:
-                    why = f"{cause} is {board.status(cause)}"
-                    self._lines.append(
-                        progress.change(StepRecord(name, Status.BLOCKED, reason=why), self._colour)
-                    )
+                    news = StepRecord(name, Status.BLOCKED, reason=board.why_blocked(name))
+                    self._lines.append(progress.change(news, self._colour))
             self._blocked = set(board.blocked)
         if self._points_moved and not self._node.is_over:
             self._points_moved = False

@@ -14,12 +14,12 @@ from atenea.store import runs
 from atenea.workflow import gates
 from atenea.workflow.record import Amendment, State
 from atenea_actors.context import Context
-from atenea_actors.workflows.engine import Engine, Held, refuse_if_live
+from atenea_actors.workflows.engine import Engine, Held, refuse_if_live, reported, require_models
 from atenea_actors.workflows.following import follow
 from atenea_actors.workflows.origin import Origin, hand, origin
 from atenea_actors.workflows.run import RunNode
 from atenea_actors.workflows.wiring import engine_of
-from atenea_wire import workflows
+from atenea_wire import frames, workflows
 from atenea_wire.failure import invalid
 from atenea_wire.hub import Call
 
@@ -71,16 +71,18 @@ async def redo(context: Context, call: Call, request: workflows.Redo) -> int:
 async def propose(context: Context, call: Call, request: workflows.Propose) -> int:
     engine = engine_of(context)
     async with engine.holding(request.id) as held:
-        settings = _origin(engine, request, held).settings
+        asker = _origin(engine, request, held)
         proposal = await asyncio.to_thread(
             gates.propose,
             held.record,
             request.text,
             request.name,
             request.replaces,
-            settings,
+            asker.settings,
             time.time(),
         )
+        assert proposal.gate and proposal.gate.graph
+        require_models(proposal.gate.graph, asker)
         await held.amend(proposal)
     return await _show(call, request, held.id)
 
@@ -109,7 +111,8 @@ async def decide(context: Context, call: Call, request: workflows.Decide) -> int
 
 
 async def cancel(context: Context, call: Call, request: workflows.Cancel) -> int:
-    await engine_of(context).cancel(request.id, hand(_SURFACE))
+    if not await engine_of(context).cancel(request.id, hand(_SURFACE)):
+        call.print(f"atenea: run {request.id} was not running\n", kind=frames.ERR)
     return await _show(call, request, request.id, steps=False)
 
 
@@ -161,5 +164,5 @@ async def _show(call: Call, request: workflows.AboutRun, run_id: str, *, steps: 
             as_json(run) if request.json else render.detail(run, request.caller.screen, steps=steps)
         )
 
-    call.print(await asyncio.to_thread(draw))
+    call.print(await reported(run_id, draw))
     return 0

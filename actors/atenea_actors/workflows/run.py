@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -13,7 +12,6 @@ from msgspec.structs import replace
 
 from atenea import permissions
 from atenea.settings.values import format_duration
-from atenea.store import traces
 from atenea.store.traces import Trace
 from atenea.workflow.board import Board, Ending
 from atenea.workflow.compiler import TOLERANCE_USD, usd
@@ -36,6 +34,7 @@ if TYPE_CHECKING:
 _STARTS_PER_TURN = 16
 _WRITE_RETRY_S = 1.0
 _OUTPUT_LINES = 20
+_UNJUDGED = "nobody saw how far its interrupted steps got, and those that may write wait for --redo"
 
 # Hears each stored change, and the last output of the steps that did not end well.
 Follower = Callable[[Sequence[StepRecord], dict[str, list[str]]], None]
@@ -281,7 +280,7 @@ class Run(Supervisor[RunNode]):
         header, tally = node.held.record.header, node.board.tally()
         state, reason = State.FINISHED, None
         if Status.INTERRUPTED in tally:
-            state, reason = State.UNJUDGED, "nobody saw how far its interrupted steps got"
+            state, reason = State.UNJUDGED, _UNJUDGED
         if self.closing and node.cut is None:
             node.cut = Cut(Kind.UNAVAILABLE, "Atenea was stopped")
         unfinished = Status.PENDING in tally or Status.INTERRUPTED in tally
@@ -301,18 +300,12 @@ class Run(Supervisor[RunNode]):
         changes = tuple(node.board.changes)
         # Only the record hears of these yet: what follows them waits until their trees are gone.
         early = (node.board.record(name) for name in self._lingering if name in node.children)
-        succeeded = tuple(replace(step, status=Status.OK, exit_code=0) for step in early)
+        steps = (*changes, *(replace(step, status=Status.OK, exit_code=0) for step in early))
         self._lingering.clear()
-
-        def store_traces(db: sqlite3.Connection) -> None:
-            for trace in self._unstored:
-                traces.save(db, trace)
-
+        amendment = replace(amendment, steps=steps)
         while True:
             try:
-                await node.held.commit(
-                    replace(amendment, steps=changes + succeeded), also=store_traces
-                )
+                await node.held.commit(amendment, self._unstored)
                 break
             except Failure as failure:
                 node.problem = failure.message

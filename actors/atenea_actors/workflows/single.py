@@ -147,8 +147,9 @@ class _Session:
         async def close() -> None:
             await engine.group.remove(node)
             engine.group.notify()
-            self.done.append(node.close()[1])
-            await engine.recorder.write(partial(traces.save, trace=self.done[-1]))
+            self.done.append(closed := node.close()[1])
+            save = partial(traces.save, trace=closed)
+            await engine.recorder.write(save, slow=traces.is_large(closed))
 
         try:
             await engine.recorder.write(partial(traces.save, trace=trace))

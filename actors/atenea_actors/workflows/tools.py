@@ -117,32 +117,32 @@ async def _create(engine: Engine, call: ToolCall, given: _Create) -> object:
     await asyncio.to_thread(check_files)
     async with engine.creating(graph, text, asker) as held:
         digest = held.record.gates[0].digest
-    return await _snapshot(engine, held.id) | {"digest": digest, "waiting_on": "workflow.launch"}
+    return await _snapshot(held.id) | {"digest": digest, "waiting_on": "workflow.launch"}
 
 
 async def _launch(engine: Engine, call: ToolCall, given: _About) -> object:
     header, asker = await _own_run(engine, call.chat, given)
     async with engine.holding(header.id) as held:
         node = await _start(engine, call.chat, held, asker, engine.launch(held, _hand(call.chat)))
-    return await _see_through(engine, call, node)
+    return await _see_through(call, node)
 
 
 async def _status(engine: Engine, call: ToolCall, given: _Status) -> object:
     header = await _visible_run(engine, call.chat, given)
-    return await _snapshot(engine, header.id, given.activity_after)
+    return await _snapshot(header.id, given.activity_after)
 
 
 async def _cancel(engine: Engine, call: ToolCall, given: _About) -> object:
     header, _ = await _own_run(engine, call.chat, given)
     await engine.cancel(header.id, _hand(call.chat))
-    return await _snapshot(engine, header.id)
+    return await _snapshot(header.id)
 
 
 async def _resume(engine: Engine, call: ToolCall, given: _Resume) -> object:
     header, asker = await _own_run(engine, call.chat, given)
     async with engine.holding(header.id) as held:
         node = await _start(engine, call.chat, held, asker, engine.resume(held, given.redo, False))
-    return await _see_through(engine, call, node)
+    return await _see_through(call, node)
 
 
 async def _answer(engine: Engine, call: ToolCall, given: _Answer) -> object:
@@ -218,7 +218,7 @@ async def _start(
     return await engine.start(held, asker, amendment)
 
 
-async def _see_through(engine: Engine, call: ToolCall, node: RunNode) -> object:
+async def _see_through(call: ToolCall, node: RunNode) -> object:
     ended: set[str] = set()
 
     def tell(changes: Iterable[StepRecord], _: object) -> None:
@@ -232,7 +232,7 @@ async def _see_through(engine: Engine, call: ToolCall, node: RunNode) -> object:
         await node.until(lambda: node.ref is None)
     finally:
         node.followers.remove(tell)
-    return await _snapshot(engine, node.name)
+    return await _snapshot(node.name)
 
 
 def _told(reason: str | None) -> str | None:
@@ -240,10 +240,10 @@ def _told(reason: str | None) -> str | None:
     return reason and reason.partition("\n")[0].partition("PATH=")[0].removesuffix(" on ")
 
 
-async def _snapshot(
-    engine: Engine, run_id: str, activity_after: int | None = None
-) -> dict[str, Any]:
+async def _snapshot(run_id: str, activity_after: int | None = None) -> dict[str, Any]:
+    """With `activity_after` it answers a question, and without it reports on an act."""
     from atenea.store import runs
+    from atenea_actors.workflows.engine import reported
 
     def look() -> dict[str, Any]:
         run = runs.look_up(run_id, activity_after=activity_after)
@@ -254,4 +254,4 @@ async def _snapshot(
         run.activity = [replace(change, reason=_told(change.reason)) for change in run.activity]
         return dict(msgspec.to_builtins(run))
 
-    return await asyncio.to_thread(look)
+    return await (asyncio.to_thread(look) if activity_after is not None else reported(run_id, look))

@@ -202,7 +202,7 @@ def list_(
 
 @app.command()
 def show(
-    id: Id,
+    id: Id = "last",
     format: Format = "detail",
     activity_after: ActivityAfter = None,
     traces: Traces = None,
@@ -214,7 +214,7 @@ def show(
 
 @app.command()
 def status(
-    id: Id,
+    id: Id = "last",
     format: Format = "compact",
     activity_after: ActivityAfter = None,
     traces: Traces = None,
@@ -226,7 +226,9 @@ def status(
 
 
 @app.command()
-def export(id: Id, format: Format = "markdown", traces: Traces = None, json: Json = False) -> int:
+def export(
+    id: Id = "last", format: Format = "markdown", traces: Traces = None, json: Json = False
+) -> int:
     """Print a run as Markdown or JSON, or its graph for Mermaid."""
     return workflow.report(id, "json" if json else format, None, traces)
 
