@@ -25,6 +25,7 @@ class FarSideNode(BackendNode):
     """It has all that a `ManagedNode` has, and stands among those."""
 
     kind = "process"
+    promise = ManagedNode.promise
 
     def __init__(self, context: Context, block: Process, promised_ports: set[int]) -> None:
         path = f"processes/{block.id}"
