@@ -19,12 +19,12 @@ _HIDDEN = "(hidden)"
 
 def effective(settings: Settings) -> Document:
     theirs = settings.file.orchestrator.processes()  # Shown in their runners' tables
-    processes = tuple(_with_defaults(p) for p in settings.processes.values() if p.id not in theirs)
+    processes = tuple(with_defaults(p) for p in settings.processes.values() if p.id not in theirs)
     document: Document = plain(msgspec.structs.replace(settings.file, process=processes))
     return document
 
 
-def _with_defaults(block: Process) -> Process:
+def with_defaults(block: Process) -> Process:
     """Spell out the defaults that depend on the lifecycle."""
     policy = block.policy
     return msgspec.structs.replace(
