@@ -35,12 +35,21 @@ def is_sensitive(relative: str, patterns: tuple[str, ...]) -> bool:
     A pattern without a slash is matched against names, and one with a slash against the path
     from the root. Case is ignored.
     """
+    directory, _, name = relative.rpartition("/")
+    names, paths, covered = _within(directory, patterns)
+    return covered or bool(names.match(name) or (paths and paths.match(relative)))
+
+
+@functools.lru_cache(maxsize=64)  # The rows of an answer come directory by directory.
+def _within(
+    directory: str, patterns: tuple[str, ...]
+) -> tuple[re.Pattern[str], re.Pattern[str] | None, bool]:
     names, paths = _compiled(patterns)
-    return any(map(names.match, relative.split("/"))) or paths.match(relative) is not None
+    return names, paths, bool(directory) and any(map(names.match, directory.split("/")))
 
 
 @functools.lru_cache(maxsize=64)
-def _compiled(patterns: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
+def _compiled(patterns: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str] | None]:
     names, paths = [], []
     for written in patterns:
         pattern = written.rstrip("/")
@@ -51,7 +60,7 @@ def _compiled(patterns: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[st
         # `**/` also stands for no directory at all.
         for form in (pattern[1:], pattern.replace("/**/", "/")[1:]):
             paths += [form, f"{form}/*"]
-    return _any_of(names), _any_of(paths)
+    return _any_of(names), _any_of(paths) if paths else None
 
 
 def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:

@@ -26,6 +26,9 @@ from atenea.store import commissions
 from atenea_supervision.logs import timestamp
 from atenea_wire.failure import Failure, Kind, unavailable
 
+# A chat's question that changes nothing, and is answered within this, has its receipt written once.
+_BRIEF_S = 1.0
+
 
 class Commission:
     def __init__(self, dispatcher: Dispatcher, terms: Terms, receipt: Receipt) -> None:
@@ -48,8 +51,10 @@ class Commission:
 
     async def run(self) -> None:
         """The receipt is closed however this ends."""
-        receipt, stopped = self._receipt, True
-        if self._repeatable:
+        receipt, stopped, opening = self._receipt, True, None
+        if self._repeatable and receipt.session:
+            opening = asyncio.get_running_loop().call_later(_BRIEF_S, self._save)
+        elif self._repeatable:
             self._save()
         elif not await asyncio.to_thread(self._save, sync=True):
             raise unavailable(f"{self._notices[0]}, so nothing that has lasting effects was run")
@@ -63,6 +68,8 @@ class Commission:
                 await self._run_waves()
             stopped = False
         finally:
+            if opening:
+                opening.cancel()
             failed = any(step.verdict == "failed" for step in receipt.steps)
             receipt.verdict = "failed" if failed else "canceled" if stopped else "ok"
             receipt.closed = True

@@ -69,7 +69,9 @@ def read_scope(
     suffixes: tuple[str, ...],
 ) -> tuple[str, ...]:
     """As `Query.targets`."""
-    found = {_target(path, bounds) for path in _listed(payload, "scope") or [""]}
+    if not (scope := _listed(payload, "scope")):
+        return ("",)
+    found = {_target(path, bounds) for path in scope}
     targets: list[str] = []
     for path in sorted((p for p in found if p is not None), key=lambda p: p.split("/")):
         covered = targets and inside(f"/{targets[-1]}", f"/{path}") is not None

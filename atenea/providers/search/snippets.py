@@ -24,16 +24,15 @@ class Snippets:
     def __init__(self, root: str, reach: int) -> None:
         self.shortened = 0  # Snippets that hold only a part of some line
         self._root = os.fsencode(root) + b"/"
-        self._reach = reach
-        self.visit(b"")
-
-    def visit(self, name: bytes) -> None:
-        self._name, self._text, self._base = name, b"", 0
+        self._steps = range(reach)
+        self._name, self._text, self._base = b"", b"", 0
         self._to_the_end = False
 
-    def around(self, offset: int, column: int, line: bytes) -> bytes:
+    def around(self, name: bytes, offset: int, column: int, line: bytes) -> bytes:
         """`line`, which starts at `offset`, is the matching line as the engine printed it."""
-        before, after = self._context(offset, line[:LINE_MAX_BYTES]) if self._reach else (b"", b"")
+        if name != self._name:
+            self._name, self._text, self._base, self._to_the_end = name, b"", 0, False
+        before, after = self._context(offset, line[:LINE_MAX_BYTES]) if self._steps else (b"", b"")
         if len(whole := before + line + after) <= LINE_MAX_BYTES and b"\r" not in whole:
             return whole
         lines = [*before.split(b"\n")[:-1], line, *after.split(b"\n")[1:]]
@@ -52,12 +51,13 @@ class Snippets:
         if not text.startswith(line, start):
             return b"", b""
         end = last = text.find(b"\n", start, start + _MARGIN_BYTES)
-        for _ in range(self._reach):
+        final = len(text) - 1
+        for _ in self._steps:
             if first and ((found := text.rfind(b"\n", 0, first - 1) + 1) or not self._base):
                 first = found if start - found <= _MARGIN_BYTES else first
-            if 0 <= last < len(text) - 1:
+            if 0 <= last < final:
                 found = text.find(b"\n", last + 1)
-                last = len(text) if found < 0 else found
+                last = final + 1 if found < 0 else found
         return text[first:start], text[end:last]
 
     def _seek(self, offset: int) -> int:
@@ -69,7 +69,7 @@ class Snippets:
             try:
                 fd = os.open(self._root + self._name, _READ_ONLY)
                 try:
-                    self._read(fd, max(0, offset - _MARGIN_BYTES))
+                    self._read(fd, offset - _MARGIN_BYTES if offset > _MARGIN_BYTES else 0)
                 finally:
                     os.close(fd)
             except OSError:
@@ -79,6 +79,9 @@ class Snippets:
     def _read(self, fd: int, base: int) -> None:
         size = 3 * _MARGIN_BYTES
         start = os.pread(fd, 3 if base else size, 0)
+        if not base and start < b"\xef":  # Most files: near the top, and with no byte order mark
+            self._text, self._to_the_end = start, len(start) < size
+            return
         bom = 3 * start.startswith(codecs.BOM_UTF8)
         if is_utf16(start):
             self._text = os.pread(fd, _UTF16_MAX_BYTES, 0).decode("utf-16", "replace").encode()
