@@ -19,10 +19,11 @@ from atenea_wire.failure import invalid
 
 T = TypeVar("T")
 
+_SOUGHT_SINGLY_MAX = 300
 _OF_CALLS = ("tool", "server", "chat", "verdict")
 _FILTERS = {
     **dict.fromkeys(("calls", "tools", "sessions"), _OF_CALLS),
-    **dict.fromkeys(("tree", "changes"), ("q",)),
+    **dict.fromkeys(("tree", "changes", "catalog"), ("q",)),
     "traces": ("verdict",),
     "providers": ("repository",),
 }
@@ -123,15 +124,19 @@ def encode(answer: object, secrets: Collection[str]) -> bytes:
     return _cleaned(cleaned, secrets) if b"\\u001b" in whole else cleaned
 
 
-def _as_in_json(secret: str) -> bytes:
-    """Its longest stretch without a quotation mark."""
-    return max(msgspec.json.encode(secret).split(b'"'), key=len)
+def _among(texts: bytes, secrets: Collection[str]) -> list[str]:
+    """Each is sought by its longest stretch that has no quotation mark."""
+    sought = [(max(msgspec.json.encode(one).split(b'"'), key=len), one) for one in secrets]
+    if len(sought) > _SOUGHT_SINGLY_MAX:  # One pass then costs less than a search for each.
+        starts = {texts[at : at + 6] for at in range(len(texts))}
+        sought = [(part, one) for part, one in sought if len(part) < 6 or part[:6] in starts]
+    return [one for part, one in sought if part in texts]
 
 
 def _cleaned(whole: bytes, secrets: Collection[str]) -> bytes:
     # Most answers hold neither, which a search of the bytes settles at once.
     texts = b'"'.join(set(whole.split(b'"')))  # Without the repeats, there is far less to search.
-    present = [secret for secret in secrets if _as_in_json(secret) in texts]
+    present = _among(texts, secrets)
     controls = (b"\\u", b"\\r", b"\\b", b"\\f", b"\x7f")
     if not present and whole.isascii() and not any(each in texts for each in controls):
         return whole

@@ -16,6 +16,6 @@ def record(memento: str, tool: str, code: str | None, text: str) -> None:
     """With no `code`, its client cancelled it."""
     chat = msgspec.json.decode(memento, type=Memento)
     if chat.receipts:
-        id, client = os.urandom(8).hex(), chat.greeter and chat.greeter.name
+        id, client = os.urandom(8).hex(), chat.greeter.name if chat.greeter else None
         at = timestamp(time.time())
         receipts.add_from_outside(receipts.turned_away(id, at, chat.name, client, tool, code, text))

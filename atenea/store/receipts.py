@@ -9,8 +9,9 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import msgspec
@@ -110,17 +111,18 @@ class Book:
         self._fd, self._size, self._full_at_s = fd, 0, time.monotonic() + _FILE_MAX_S
 
 
-def newest_first(holding: bytes = b"", after_s: float = 0.0) -> Iterator[Receipt]:
-    """Lines without `holding` are skipped unread, and so is one that a full disk tore."""
+def newest_first(
+    holding: Sequence[bytes] = (), after_s: float = 0.0, *, with_reads: bool = True
+) -> Iterator[Receipt]:
+    """Lines that lack one of `holding` may be skipped unread. So is one that a full disk tore."""
     closed = set()
     decode = msgspec.json.Decoder(Receipt).decode
     for path in _files():
         with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
             if os.fstat(file.fileno()).st_mtime < after_s:
                 continue
-            for line in reversed(file.readlines()):
-                if holding not in line:
-                    continue
+            data = file.read()
+            for line in _last_first(data, holding) if with_reads else _beyond_reads(data):
                 try:
                     receipt = decode(line)
                 except ValueError:
@@ -128,10 +130,33 @@ def newest_first(holding: bytes = b"", after_s: float = 0.0) -> Iterator[Receipt
                     continue
                 if receipt.format > FORMAT:
                     refuse_newer(path, line, FORMAT)
-                if receipt.verdict != "open" and receipt.effects != ("read",):
-                    closed.add(receipt.id)
-                if receipt.verdict != "open" or receipt.id not in closed:
+                if receipt.verdict != "open":
+                    if receipt.effects != ("read",):
+                        closed.add(receipt.id)
                     yield receipt
+                elif receipt.id in closed:
+                    closed.remove(receipt.id)
+                else:
+                    yield receipt
+
+
+def _last_first(data: bytes, holding: Sequence[bytes]) -> Iterator[bytes]:
+    """The lines with the rarest of `holding`. No other line is even split off."""
+    rarest = min(holding, key=data.count) if len(holding) > 1 else next(iter(holding), b"{")
+    start = len(data)
+    while (at := data.rfind(rarest, 0, start)) >= 0:
+        start, line = _line_at(data, at)
+        yield line
+
+
+def _beyond_reads(data: bytes) -> list[bytes]:
+    found = re.finditer(rb'"effects":\[(?!"read"\])', data)
+    return [_line_at(data, match.start())[1] for match in found][::-1]
+
+
+def _line_at(data: bytes, at: int) -> tuple[int, bytes]:
+    start, end = data.rfind(b"\n", 0, at) + 1, data.find(b"\n", at)
+    return start, data[start:end] if end >= 0 else data[start:]
 
 
 def expire(before_s: float) -> None:

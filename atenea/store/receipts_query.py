@@ -34,11 +34,13 @@ def select(
     after, prefix = timestamp(after_s), f"raw.{server}." if server else ""
     chat = chat and chat.removeprefix("chats/")
     # A call's two lines share all but the verdict, so that of "open" cannot be used to skip lines.
-    sieves = (tool, chat, prefix, None if verdict == "open" else verdict)
-    holding = next((text for text in sieves if text and _VERBATIM.fullmatch(text)), "")
+    final = f'"{verdict}"' if verdict and verdict != "open" else None
+    literal = [] if tool is None or "[" in tool else re.split("[*?]", tool)
+    verbatim = [text for text in (*literal, chat, prefix) if text and _VERBATIM.fullmatch(text)]
+    holding = [text.encode() for text in (*verbatim, final) if text]
     found = (
         receipt
-        for receipt in newest_first(holding.encode(), after_s)
+        for receipt in newest_first(holding, after_s, with_reads=verdict != "open")
         if receipt.at >= after
         and receipt.tool.startswith(prefix)
         and (tool is None or receipt.tool == tool or fnmatchcase(receipt.tool, tool))
@@ -49,8 +51,12 @@ def select(
 
 
 def _moment(written: str) -> float:
+    if days := re.fullmatch(r"([0-9]{1,5})d", written):
+        return max(0.0, time.time() - int(days[1]) * 86400)
     with contextlib.suppress(ValueError):
         return max(0.0, time.time() - Delay.parse(written))
     with contextlib.suppress(ValueError, OverflowError):
         return max(0.0, datetime.fromisoformat(written).timestamp())
-    raise invalid(f'--since: "{written}" is neither a duration like 2h nor a time like 2027-01-31')
+    raise invalid(
+        f'--since: "{written}" is neither a duration like 2h or 7d nor a time like 2027-01-31'
+    )

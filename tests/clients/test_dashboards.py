@@ -22,6 +22,8 @@ def test_a_page_is_opened_only_if_it_answers(atenea):
         assert atenea("dashboard", "good", env=browser).stdout == f"{pages.url}/200\n"
         assert "status 404" in atenea("dashboard", "bad", env=browser, code=4).stderr
         assert dashboards.reachable_url(settings(login=f"{pages.url}/401"), "login")
+        viewer = f'contract = "3.6.0"\n[orchestrator.kivgraph]\ndashboard = "{pages.url}/200"'
+        assert dashboards.reachable_url(load.parse(viewer, None), "kivgraph") == f"{pages.url}/200"
     with pytest.raises(Failure, match="Connection refused"):
         dashboards.reachable_url(settings(gone=pages.url), "gone")
     assert (atenea.home / "opened").read_text() == f"{pages.url}/200\n"

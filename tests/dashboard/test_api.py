@@ -145,6 +145,10 @@ def calls_are_counted_by_tool(atenea, board, run):
     assert (chat["client"], chat["connected"], chat["calls"]) == ("tester", True, 6)
     assert len(board.data(f"sessions/{chat['id']}")["tools"]) == 3
     assert "raw.files.echo" in [tool["name"] for tool in board.data("catalog")["tools"]]
+    paged = [
+        [tool["name"] for tool in page["tools"]] for page in board.pages("catalog?q=S.E&limit=1")
+    ]
+    assert paged == [["raw.files.echo"], ["raw.files.exit"]]
 
 
 def providers_are_ranked_and_costed(atenea, board, run):

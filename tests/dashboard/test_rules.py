@@ -105,6 +105,11 @@ def test_a_credential_is_hidden_when_it_is_encoded_or_cut(name):
             assert len(left.replace("[hidden]", "")) <= 4 + 14
 
 
+def test_each_of_many_secrets_is_hidden():
+    env = {f"N{number}_KEY": f"{number:x}-{number * 7919}" for number in range(400)}
+    assert set(shown(" ".join(env.values()), **env).split()) == {"[hidden]"}
+
+
 def test_a_short_credential_is_hidden_as_a_word_and_ordinary_values_stay():
     line = "pin 1234 of 51234, MTIzNA==, info true 4096 /home/me/src"
     ordinary = {"LEVEL": "info", "USE_TOKEN": "true", "MAX_TOKENS": "4096"}

@@ -144,7 +144,7 @@ def test_a_failed_start_gives_its_status_and_last_output_but_no_secret(shared, c
     assert said(chat.call("raw.plain.stderr", size=1 << 20)) == "stderr"
     assert SECRET not in json.dumps([shared.status(), shared.events()])
     for path in shared.state.rglob("*"):
-        if path.is_file() and path.name != "last-good.toml":
+        if path.is_file():
             assert SECRET.encode() not in path.read_bytes(), path
 
 

@@ -77,7 +77,8 @@ def test_events_do_not_depend_on_where_the_bytes_were_split(seed):
     chance = random.Random(seed)
     messages = [json.dumps(chance.random()).encode() for _ in range(5)]
     stream = b": comment\n\ndata:\n\n".join(map(http.event, messages))
-    for data in (stream, stream.replace(b"\n", b"\r\n")):
+    marked = b"\xef\xbb\xbf" + stream.removeprefix(b"event: message\n")
+    for data in (stream, marked, stream.replace(b"\n", b"\r\n"), stream.replace(b"\n", b"\r")):
         reader = http.EventReader()
         assert [event for piece in split(chance, data) for event in reader.feed(piece)] == messages
     with pytest.raises(OverflowError):

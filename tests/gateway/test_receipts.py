@@ -1,11 +1,16 @@
 """The files that hold receipts."""
 
+import itertools
 import os
+import random
 import time
+from fnmatch import fnmatchcase
 
 import pytest
 
 from atenea.store import receipts
+from atenea.store.receipts_query import select
+from atenea_supervision.logs import timestamp
 from atenea_wire.failure import Failure
 
 
@@ -58,3 +63,26 @@ def test_what_cannot_be_written_is_counted(directory):
     directory.unlink()
     add(book, "kept")
     assert (book.problem, tools()) == (None, ["kept"])
+
+
+def test_the_sieves_of_a_filter_change_no_result(directory):
+    chance, book, every = random.Random(1), receipts.Book(), []
+    for _ in range(300):
+        tool = "raw." + "".join(chance.choices(["a", "b.", "é", '"', "ok"], k=3))
+        chat, verdict = chance.choice(["a", "ab"]), chance.choice(["ok", "failed", "open"])
+        head = (1, book.next_id(), timestamp(time.time()), "raw", chat, tool, ("write",))
+        book.add(receipts.Receipt(*head, "open"))
+        every.insert(0, receipts.Receipt(*head, verdict))
+        if verdict != "open":
+            book.add(every[0])
+
+    tools = (None, "*b.*", "raw.?[ab]*", '*é"*', "raw.aaa")
+    for tool, chat, verdict in itertools.product(tools, (None, "a"), (None, "ok", "open")):
+        found = select(tool=tool, server=None, chat=chat, verdict=verdict, since="7d", limit=0)
+        assert found == [
+            one
+            for one in every
+            if fnmatchcase(one.tool, tool or "*")
+            and chat in (None, one.chat)
+            and verdict in (None, one.verdict)
+        ]

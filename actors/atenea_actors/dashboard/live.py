@@ -186,15 +186,24 @@ class Live:
         return Answer(where | {"funnels": ranked, "health": found.health})
 
     async def _catalog(self, query: Query) -> Answer:
-        tools: dict[str, dict[str, Any]] = {}
+        """`q` and the cursor are about the tools, of which there may be thousands."""
+        found, wanted = {}, query.q.strip().lower()
         for node in self._context.root.children["mcp"].walk():
             if isinstance(node, BackendNode) and node.catalog:
                 for name in filter(node.server.allows, node.catalog.tools):
-                    about = rpc.peek(node.catalog.tools[name].fields.get("description"), str)
-                    full = f"raw.{node.server.id}.{name}"
-                    tools[full] = {"name": full, "path": node.path, "description": about}
+                    if wanted in (full := f"raw.{node.server.id}.{name}").lower():
+                        found[full] = node, node.catalog.tools[name]
+        shown, cursor = window(list(found.items()), query)
+        tools = [
+            {
+                "name": name,
+                "path": node.path,
+                "description": rpc.peek(tool.fields.get("description"), str),
+            }
+            for name, (node, tool) in shown
+        ]
         data = catalog_data(self._context.settings, query.name or None)
-        return Answer(data | {"tools": list(tools.values())})
+        return Answer(data | {"tools": tools}, cursor)
 
 
 def _flat(row: Node) -> dict[str, Any]:

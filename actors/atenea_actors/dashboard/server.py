@@ -23,13 +23,13 @@ from atenea.store import incidents
 from atenea_actors.context import Context
 from atenea_actors.dashboard.api import Api
 from atenea_supervision.node import Node
-from atenea_wire.failure import Failure, Kind
+from atenea_wire.failure import Kind
 
 _API = "/api/v1/"
 _JSON = "application/json"
 _PAGES = "tree infrastructure workflows sessions providers runs incidents catalog live"
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
-_STATUSES = {Kind.INVALID_INPUT: 400, Kind.NOT_FOUND: 404}
+_STATUSES = {Kind.INVALID_INPUT: 400, Kind.NOT_FOUND: 404, Kind.UNSPECIFIED: 500}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -104,13 +104,11 @@ class Server:
             return await self._route(door, request)
         except _Refusal as refusal:
             return self._error(refusal.status, refusal.text, refusal.headers)
-        except Failure as failure:
-            return self._error(_STATUSES.get(failure.kind, 503), failure.message)
         except (ConnectionError, web.RequestPayloadError):
             return self._error(400, "the request was cut short")
         except Exception as error:
-            incidents.record("dashboard.http", repr(error), error)
-            return self._error(500, "internal error; see `atenea incidents`")
+            failure = incidents.as_failure("dashboard.http", "a request", error)
+            return self._error(_STATUSES.get(failure.kind, 503), failure.message)
 
     def _error(self, status: int, text: str, headers: dict[str, str] | None = None) -> web.Response:
         # Only a signed-in client gets as far as an error that could quote a secret.

@@ -287,7 +287,7 @@ class Chat(Actor[ChatNode]):
 
     def _turn_away(self, tool: str | None, error: rpc.Error) -> None:
         if tool is not None:
-            self.counter.turn_away(self.node.name, self.greeter and self.greeter.name, tool, error)
+            self.counter.turn_away(self.node.name, self.greeter, tool, error)
 
     def _serve(self, id: rpc.Id, method: str, params: Params, reply: Reply) -> None:
         if method == "initialize" and not self.door.stateless:

@@ -19,6 +19,7 @@ from atenea_supervision.logs import timestamp
 from atenea_supervision.process import Lease
 from atenea_wire.mcp import rpc
 from atenea_wire.mcp.lines import expect_large_messages
+from atenea_wire.mcp.serving import Peer
 
 COLD_PATIENCE_S = 8.0
 _RECALLED_PATIENCE_S = 0.25
@@ -63,11 +64,13 @@ class Counter:
         if self.context.settings.file.orchestrator.checkpoints:
             self.book.add(receipt)
 
-    def turn_away(self, chat: str, client: str | None, tool: str, error: rpc.Error) -> None:
+    def turn_away(self, chat: str, peer: Peer | None, tool: str, error: rpc.Error) -> None:
         """Record a call that was refused before its tool was looked for."""
         code = "unavailable" if error.code == rpc.INTERNAL_ERROR else "invalid_arguments"
         id, at = self.book.next_id(), timestamp(time.time())
-        self.record(turned_away(id, at, chat, client, tool, code, error.message))
+        self.record(
+            turned_away(id, at, chat, peer.name if peer else None, tool, code, error.message)
+        )
 
     def menu(self, terms: Terms, nodes: Mapping[str, BackendNode]) -> Menu:
         tools = self.own_tools()

@@ -83,7 +83,8 @@ def _route_raw(call: Call) -> None:
     id, _, tool = call.name[4:].partition(".")
     server = terms.settings.servers.get(id)
     if server is None or not server.raw or not tool:
-        refuse_unknown(call, chat.full_names)
+        others = (other.id for other in terms.settings.servers.values() if other.raw)
+        refuse_unknown(call, (f"raw.{other}.{tool}" for other in others if tool))
         return
     place = chat.counter.backends.node_for(server)
     call.count_in(place.tally)
@@ -120,12 +121,9 @@ async def _call_own(call: Call, tool: Tool) -> None:
         )
         for png in answer.images:
             result["content"].append({"type": "image", "mimeType": "image/png", "data": png})
-    except Failure as failure:
-        call.fail(failure)
     except Exception as error:
         # A crash of the chat would cut off its other calls for the sake of this one.
-        incidents.record("gateway.tool", f"{tool.name}: {error!r}", error)
-        call.fail(Failure(Kind.UNSPECIFIED, f"internal error: {error!r}; see `atenea incidents`"))
+        call.fail(incidents.as_failure("gateway.tool", tool.name, error))
     else:
         call.succeed(eras.own_result(result, call.terms.peer.version), answer.is_error)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -25,12 +26,13 @@ if TYPE_CHECKING:
 _SENT_MAX = 128
 _SENT_MAX_STATELESS = 1024
 _ROUNDS_MAX = 16
+_COMPARED_MAX = 500  # For a suggestion, which costs the loop 20 microseconds a name.
 _TRUE = Raw(b"true")
 
 
 def refuse_unknown(call: Call, known: Iterable[str], why: str | None = None) -> None:
     name = call.name[:200]
-    hint = f": {why}" if why else suggestion(name, known)
+    hint = f": {why}" if why else suggestion(name, itertools.islice(known, _COMPARED_MAX))
     failure = not_found(f'there is no tool "{name}"{hint}')
     if call.terms.profile and call.terms.profile.fallback == "diagnostic":
         call.fail(failure, "unknown_tool")

@@ -21,6 +21,7 @@ from atenea_actors.gateway.chats import Chats
 from atenea_actors.gateway.counter import counter_of
 from atenea_actors.gateway.exchange import Backlog, Exchange, respond
 from atenea_actors.gateway.replies import SHUTTING_DOWN, UNREAD_MAX_BYTES
+from atenea_wire.failure import Kind
 from atenea_wire.mcp import eras, http, rpc, serving
 from atenea_wire.mcp.lines import MESSAGE_MAX_BYTES, TOO_LARGE, Unread
 from atenea_wire.mcp.rpc import Message, RpcError
@@ -133,8 +134,10 @@ class Streamable:
         except (ConnectionError, web.RequestPayloadError):
             return web.Response(status=400)
         except Exception as error:
-            incidents.record("gateway.http", repr(error), error)
-            raise
+            failure = incidents.as_failure("gateway.http", "a request", error)
+            body = rpc.error(None, rpc.Error(rpc.INTERNAL_ERROR, failure.message))
+            status = 500 if failure.kind is Kind.UNSPECIFIED else 503
+            return web.Response(status=status, body=body, content_type=http.JSON)
 
     def _admit(self, request: web.BaseRequest) -> None:
         headers = request.headers
@@ -172,7 +175,7 @@ class Streamable:
             name, greeter = (
                 (session.chat.node.name, session.chat.greeter) if session else ("http", None)
             )
-            counter_of(chats).turn_away(name, greeter and greeter.name, tool, refusal.error)
+            counter_of(chats).turn_away(name, greeter, tool, refusal.error)
 
     async def _take(self, request: web.BaseRequest, body: bytes) -> web.StreamResponse:
         version = request.headers.get(http.VERSION)

@@ -2,11 +2,11 @@
 
 import { h } from "./dom.js";
 import { number } from "./format.js";
-import { badge, dim, empty, filter, heading, nodeLink, section, shown, table } from "./parts.js";
+import { address, badge, dim, empty, filter, heading, nodeLink, pager, section, shown, table } from "./parts.js";
 
 export const catalog = {
   calm: true,
-  asks: () => ({ found: "catalog" }),
+  asks: ({ query }) => ({ found: address("catalog", { q: query.q, cursor: query.cursor }) }),
   draw({ found }, { query }) {
     const matches = (name) => name.toLowerCase().includes((query.q ?? "").trim().toLowerCase());
     const none = (text) => empty(query.q ? "None matches." : text);
@@ -16,7 +16,7 @@ export const catalog = {
         const listed = capabilities.filter(({ id }) => matches(id)).sort((a, b) => isServed(b) - isServed(a));
         return [
           section("Capabilities", listed.length ? h("div.entries", listed.map(capability)) : none('There are none. extends = "builtin" in the settings brings in the shipped ones.')),
-          section("Tools of MCP servers", toolTable(tools.filter(({ name }) => matches(name))) ?? none('A server with expose = "raw" has its tools here once it has started.')),
+          section("Tools of MCP servers", toolTable(tools) ?? none('A server with expose = "raw" has its tools here once it has started.'), pager(found.next_cursor)),
         ];
       }),
     ];

@@ -12,9 +12,9 @@ from atenea_wire.failure import invalid
 
 
 def proxy_for(url: str, variables: Mapping[str, str]) -> str | None:
-    """By the variables that curl reads. Raises `Failure`, and quotes no value."""
+    """By HTTPS_PROXY, HTTP_PROXY and NO_PROXY. Raises `Failure`, and quotes no value."""
     parts = urlsplit(url)
-    name = _first_set(variables, f"{parts.scheme}_proxy", "all_proxy")
+    name = _first_set(variables, f"{parts.scheme}_proxy")
     host = (parts.hostname or "").rstrip(".")
     exempt = variables[no] if (no := _first_set(variables, "no_proxy")) else ""
     # A proxy's loopback is another machine's, so that needs no NO_PROXY.
@@ -29,8 +29,8 @@ def proxy_for(url: str, variables: Mapping[str, str]) -> str | None:
     return proxy
 
 
-def _first_set(variables: Mapping[str, str], *names: str) -> str | None:
-    return next((n for name in names for n in (name, name.upper()) if variables.get(n)), None)
+def _first_set(variables: Mapping[str, str], name: str) -> str | None:
+    return next(filter(variables.get, (name, name.upper())), None)
 
 
 def _covers(entry: str, host: str) -> bool:

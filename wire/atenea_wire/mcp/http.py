@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import codecs
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -98,15 +99,20 @@ class EventReader:
         self.last_id: str | None = None
         self.retry_s = 1.0
         self._limit_bytes = limit_bytes
-        self._lines = Splitter(limit_bytes + len(b"data: \r"))
+        self._lines = Splitter(limit_bytes + len(b"data: "))
+        self._after_cr = False
         self._data = bytearray()
 
     def feed(self, chunk: bytes) -> Iterator[bytes]:
         """Raises OverflowError at an event above the limit."""
+        if chunk:  # A line ends at CRLF, LF or CR.
+            rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
+            self._after_cr = chunk.endswith(b"\r")
+            chunk = rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         for line in self._lines.feed(chunk):
             if isinstance(line, Unread):
                 raise OverflowError
-            field, colon, value = line.removesuffix(b"\r").partition(b":")
+            field, colon, value = line.removeprefix(codecs.BOM_UTF8).partition(b":")
             value = value.removeprefix(b" ")
             if field == b"data":
                 self._data += value
