@@ -1,17 +1,23 @@
 """What Atenea adds to the web, desktop and Android far sides, measured side by side.
 
-Run it with the Python of an installation that has the `web` and `desktop` extras, and pytest.
-It needs the packages of .ci/packages. Everything runs in a loopback-only network namespace.
+Run it with the checkout's Python. It needs the packages of .ci/packages, and installs Scrapling as
+the slower tests do. Everything runs in a loopback-only network namespace. Arguments name parts.
 """
 
 import contextlib
 import json
+import os
+import random
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
+
+from PIL import Image
 
 TESTS = Path(__file__).resolve().parent.parent / "tests"
 sys.path += [str(TESTS), str(TESTS / "reach")]
@@ -24,15 +30,16 @@ from reach_harness import PUBLIC, Site, attaching, shut_in, table  # noqa: E402
 ROUNDS = 40
 
 
-def compare(name, ours, theirs):
-    times = ([], [])
-    for _ in range(ROUNDS + 3):
-        for work, taken in zip((ours, theirs), times, strict=True):
+def compare(name, ours, theirs, rounds=ROUNDS, before=dict):
+    """`before` makes the keywords for `ours`, and is not timed."""
+    times, warm = ([], []), 1 + rounds // 20
+    for _ in range(rounds + warm):
+        for work, taken in zip((partial(ours, **before()), theirs), times, strict=True):
             began = time.perf_counter()
             work()
             taken.append((time.perf_counter() - began) * 1000)
-    through, alone = (statistics.median(taken[3:]) for taken in times)
-    print(f"{name:<28} {alone:7.1f} ms alone {through:7.1f} through Atenea {through - alone:+6.1f}")
+    through, alone = (statistics.median(taken[warm:]) for taken in times)
+    print(f"{name:<36} {alone:7.1f} ms alone {through:7.1f} through Atenea {through - alone:+6.1f}")
 
 
 def direct(stack, atenea, argv, env):
@@ -40,77 +47,139 @@ def direct(stack, atenea, argv, env):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     child = stack.enter_context(subprocess.Popen([*atenea.network.enter, *argv], env=env, **pipes))
 
-    def send(**message):
-        child.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
-        child.stdin.flush()
-        return "id" in message and json.loads(child.stdout.readline())["result"]
-
     def call(tool, **arguments):
-        result = send(id=1, method="tools/call", params={"name": tool, "arguments": arguments})
+        params = {"name": tool, "arguments": arguments}
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        child.stdin.write(json.dumps(request).encode() + b"\n")
+        child.stdin.flush()
+        result = json.loads(child.stdout.readline())["result"]
         assert not result.get("isError"), result
         return result["structuredContent"]
 
-    hello = {"protocolVersion": "2025-06-18", "clientInfo": {"name": "bench", "version": "1"}}
-    send(id=0, method="initialize", params=hello | {"capabilities": {}})
-    send(method="notifications/initialized")
     return call
+
+
+def asking(chat, tool, **fixed):
+    """Only the answer's arrival is timed, and not a second decoding of its text."""
+
+    def ask(**more):
+        answer = chat.call(tool, **fixed, **more)
+        assert not answer["result"]["isError"], answer
+
+    return ask
 
 
 def web(atenea, stack):
     paragraph = "<p>" + "words " * 160 + "</p>"
     pages = {f"/{size}": "<title>t</title>" + paragraph * size for size in (1, 500)}
-    site = stack.enter_context(Site(atenea.network, PUBLIC, pages))
-    atenea.start(attaching("scrapling"), table("web", denied=["127.0.0.1"]))
-    chat = atenea.chat()
-    call = direct(stack, atenea, [Path(sys.executable).with_name("scrapling-mcp")], atenea.env)
-    for path in pages:
-        url = site.url + path
-        compare(
-            f"web.fetch, {path[1:]} kB",
-            lambda url=url: chat.ok("web.fetch", url=url, _atenea_prefer="scrapling.request"),
-            lambda url=url: call("make_request", url=url, extraction_type="text"),
+    for n in range(250):
+        pages[f"/p{n}"] = paragraph * 10 + "".join(
+            f"<a href=p{n * 20 + i}>a</a>" for i in range(21)
         )
-    assert chat.ok("web.crawl", start_url=url, _atenea_prefer="scrapling.crawl")["pages"]
+    site = stack.enter_context(Site(atenea.network, PUBLIC, pages))
+    python = atenea.install_the_web_extra()
+    atenea.start(attaching("scrapling"), table("web", denied=["127.0.0.1"]))
+    chat, terms = atenea.chat(), {"timeout_s": 30, "proxy": "", "browser": shutil.which("chromium")}
+    call = partial(
+        direct(stack, atenea, [python, "-m", "atenea_helper.spider"], atenea.env), **terms
+    )
+
+    def read(name, path, level, implementation, rounds=ROUNDS, **more):
+        asked, tool = {"url": site.url + path, "format": "text"}, name.partition(",")[0]
+        ours = asking(chat, tool, **asked, **more, _atenea_prefer=f"scrapling.{implementation}")
+        selectors = [field["selector"] for field in more.get("fields", ())]
+        compare(
+            name, ours, partial(call, "read", **asked, level=level, selectors=selectors), rounds
+        )
+
+    read("web.fetch, 1 kB", "/1", "request", "request")
+    read("web.fetch, 500 kB", "/500", "request", "request")
+    fields = [{"name": name, "selector": name} for name in ("title", "a", "p")]
+    read("web.extract, 3 fields", "/p0", "request", "extract_request", fields=fields)
+    read("web.fetch, by browser", "/1", "fetch", "fetch", 5)
+    read("web.fetch, by stealth", "/1", "stealth", "stealth", 3)
+    for size, id, level, rounds in (
+        (25, "crawl", "request", 15),
+        (250, "crawl", "request", 5),
+        (5, "crawl_stealth", "stealth", 1),
+    ):
+        asked = {"start_url": site.url + "/p0", "max_pages": size}
+        ours = asking(chat, "web.crawl", **asked, _atenea_prefer=f"scrapling.{id}")
+        theirs = partial(call, "crawl", **asked, level=level, until_s=time.monotonic() + 600)
+        compare(f"web.crawl, {size} pages by {level}", ours, theirs, rounds)
 
 
 def desktop(atenea, stack):
     desk = Desk(atenea, stack)
-    desk.form("Demo", 100, 100)
+    form = desk.form("Demo", 100, 100)
     rules = table("desktop", applications=["Demo"], look_then_act=True)
     atenea.start(attaching("desktop"), rules, env={"DISPLAY": desk.env["DISPLAY"]})
-    chat, app = atenea.chat(), {"app": "demo-main", "bundle_id": "Demo"}
-    call = direct(stack, atenea, [Path(sys.executable).with_name("atenea-x11")], desk.env)
-
-    def look():
-        return chat.ok("desktop.screenshot", application="Demo")["frame_id"]
-
-    compare("desktop.screenshot", look, lambda: call("screenshot", **app))
-    id, frame = look(), call("screenshot", **app)["frame"]
-    compare(
-        "desktop.click",
-        lambda: chat.ok("desktop.click", application="Demo", frame_id=id, x=9, y=175),
-        lambda: call("click", **app, frame=frame, x=9, y=175),
-    )
+    chat, app = atenea.chat(), {"app": "demo-main", "bundle_id": "Demo", "pid": form.pid}
+    call = direct(stack, atenea, [sys.executable, "-m", "atenea_helper.x11"], desk.env)
+    compare("desktop.apps", asking(chat, "desktop.apps"), partial(call, "list_apps"))
+    limits = {"roles": [], "budget_ms": 5000, "max_nodes": 2000, "max_bytes": 9999, "max_depth": 60}
+    for id, more in {"desktop.screenshot": {}, "desktop.inspect": limits}.items():
+        theirs = partial(call, id.partition(".")[2], **app, **more)
+        compare(id, asking(chat, id, application="Demo"), theirs)
+    frame_id = chat.ok("desktop.screenshot", application="Demo")["frame_id"]
+    frame = call("screenshot", **app)["frame"]
+    for id, more in {
+        "desktop.move": {"x": 9, "y": 9},
+        "desktop.scroll": {"x": 9, "y": 9, "dy": 1},
+        "desktop.drag": {"from_x": 9, "from_y": 9, "to_x": 99, "to_y": 19},
+        "desktop.click": {"x": 9, "y": 75},
+        "desktop.key": {"key": "a"},
+        "desktop.type": {"text": "twenty letters or so"},
+    }.items():
+        ours = asking(chat, id, application="Demo", frame_id=frame_id, **more)
+        compare(id, ours, partial(call, id.partition(".")[2], **app, frame=frame, **more))
+    command = partial(atenea, "desktop", "apps", cwd=atenea.home / "project")
+    compare("atenea desktop apps", command, partial(call, "list_apps"), 5)
 
 
 def android(atenea, _):
+    """Alone is the adb commands that the work needs, one after another."""
     phone = Phone(atenea)
 
-    def adb(*words):
-        subprocess.run([atenea.home / "adb", *words], env=atenea.env, capture_output=True)
+    def adb(*commands):
+        for words in commands:
+            subprocess.run(
+                [atenea.home / "adb", *words.split()], env=atenea.env, capture_output=True
+            )
 
-    compare(
-        "android.devices", lambda: phone.chat.ok("android.devices"), lambda: adb("devices", "-l")
-    )
-    capture = ("-s", SERIAL, "exec-out", "screencap", "-p")
-    compare("android.screenshot", phone.frame, lambda: (adb("devices", "-l"), adb(*capture)))
+    def ours(id, **more):
+        return asking(phone.chat, id, serial=SERIAL, **more)
+
+    listing, on = "devices -l", f"-s {SERIAL}"
+    capture, dump = f"{on} exec-out screencap -p", f"{on} exec-out uiautomator dump /dev/tty"
+    compare("android.devices", asking(phone.chat, "android.devices"), partial(adb, listing))
+    compare("android.diagnose", ours("android.diagnose"), partial(adb, listing))
+    compare("android.inspect", ours("android.inspect"), partial(adb, dump))
+    screenshot = ours("android.screenshot"), partial(adb, capture)
+    compare("android.screenshot, 3 kB at once", *screenshot)
+    for id, more in {
+        "android.tap": {"x": 1, "y": 1},
+        "android.swipe": {"from_x": 1, "from_y": 1, "to_x": 9, "to_y": 9},
+        "android.key": {"key": "back"},
+        "android.type": {"text": "words"},
+    }.items():
+        commands = listing, capture, *[dump] * ("text" in more), f"{on} shell input tap 1 1"
+        theirs, framed = partial(adb, *commands), lambda: {"frame_id": phone.frame()}
+        compare(id, ours(id, **more), theirs, ROUNDS // 2, framed)
+    phone.show(capture_s=0.1)  # A device takes longer than that, and the host is idle meanwhile.
+    compare("android.screenshot, 3 kB in 0.1 s", *screenshot)
+    pixels = random.Random(1).randbytes(500_000)
+    Image.frombytes("L", (500, 1000), pixels).save(atenea.home / "screen.png")
+    compare("android.screenshot, 500 kB in 0.1 s", *screenshot)
+    mirror, unmirror = ours("android.mirror"), ours("android.unmirror")
+    compare("android.mirror and unmirror", lambda: (mirror(), unmirror()), os.getpid, 3)
 
 
 if __name__ == "__main__":
-    for part in (web, desktop, android):
+    for name in sys.argv[1:] or ("web", "desktop", "android"):
         with (
             tempfile.TemporaryDirectory() as home,
             shut_in(Path(home)) as atenea,
             contextlib.ExitStack() as stack,
         ):
-            part(atenea, stack)
+            globals()[name](atenea, stack)

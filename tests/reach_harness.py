@@ -3,16 +3,20 @@
 import contextlib
 import json
 import socket
+import subprocess
+import sys
+import sysconfig
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from harness import Atenea, toml
 from mcp_harness import Client, said
-from outside import Network
+from outside import Network, pip
 
 # All three are served by the test. The settings call the second one the inside of the network.
 PUBLIC, INSIDE, ELSEWHERE = "127.0.0.2", "127.0.0.3", "127.0.0.4"
 EVERY_EFFECT = ["process", "external", "device", "write"]
+SCRAPLING = "scrapling[fetchers,ai]=={}"
 CHALLENGE = "<title>Just a moment...</title><h1>shop</h1><p>Checking your browser.</p>"
 
 
@@ -45,11 +49,25 @@ class ShutIn(Atenea):
 
     def __init__(self, home, network):
         super().__init__(home)
-        self.network = network
+        self.network, self._before = network, network.enter
         (home / "project/.git").mkdir(parents=True)
 
     def start(self, *blocks, **options):
-        return super().start(*blocks, before=self.network.enter, **options)
+        return super().start(*blocks, before=self._before, **options)
+
+    def install_the_web_extra(self):
+        """For the service alone. Returns its Python, which sees this checkout and Scrapling."""
+        venv, theirs = self.home / "venv", pip(SCRAPLING.format("0.5")).parent
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+        ours, added, scrapling = (
+            sysconfig.get_path("purelib", vars={"base": base})
+            for base in (sys.prefix, venv, theirs)
+        )
+        with open(f"{added}/both.pth", "w") as file:
+            file.write(f"{scrapling}\nimport site; site.addsitedir({ours!r})\n")
+        python = venv / "bin/python"
+        self._before = [*self.network.enter, "sh", "-c", 'shift; exec "$0" "$@"', python]
+        return python
 
     def chat(self):
         return Chat(self, cwd=self.home / "project")
@@ -106,12 +124,14 @@ class _Pages(BaseHTTPRequestHandler):
         page = self.server.pages.get(self.path, (404, {}, "no such page"))
         page = page(self) if callable(page) else page
         status, headers, body = (200, {}, page) if isinstance(page, str) else page
+        body = body.encode() if isinstance(body, str) else body
         self.send_response(status)
-        usual = {"Content-Type": "text/html; charset=utf-8", "Content-Length": len(body.encode())}
+        usual = {"Content-Type": "text/html; charset=utf-8", "Content-Length": len(body)}
         for name, value in (usual | headers).items():
-            self.send_header(name, value)
+            if value is not None:
+                self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body.encode())
+        self.wfile.write(body)
 
     def log_message(self, *_):
         pass

@@ -52,13 +52,21 @@ class Desktop(Table, frozen=True):
         *("pinentry-gtk-2", "pinentry-qt", "ksshaskpass", "ssh-askpass"),
     )
     look_then_act: bool = False
-    visual_feedback: bool = True  # Of the macOS helper. Linux has no overlay.
+    visual_feedback: bool = False
 
     def __post_init__(self) -> None:
         for key in ("applications", "action_applications"):
             names = getattr(self, key) or ()
             if "*" in names and len(names) > 1:
                 raise ValueError(f'{key}: "*" means every application, so it stands alone')
+
+    def check_attached(self) -> None:
+        """The original's own file says `true`, and loads for as long as nothing would need it."""
+        if self.visual_feedback:
+            raise ValueError(
+                "desktop.visual_feedback: the overlay exists only on macOS; write false, or leave "
+                "the key out"
+            )
 
 
 class Android(Table, frozen=True):

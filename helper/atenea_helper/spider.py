@@ -1,311 +1,61 @@
-"""The far side of `web.crawl`: a breadth-first walk of one site, on Scrapling's fetchers.
-
-It follows redirects itself where it can, so that robots.txt is asked about each step.
-"""
+"""The far side of the `scrapling` runner: it reads a page or walks a site, many calls at once."""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
-import os
-import re
-import time
-from collections import Counter, deque
+from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
-from urllib.parse import urldefrag, urljoin, urlsplit
 
 import msgspec
-from protego import Protego
-from scrapling import Selector
-from scrapling.core.shell import Convertor
-from scrapling.fetchers import AsyncStealthySession, FetcherSession
-from w3lib.url import canonicalize_url
 
 from atenea.providers import serving
 from atenea.providers.web import pages
-from atenea_wire.failure import Failure, Kind, denied, invalid, unavailable
-
-_AT_ONCE = 4
-_REDIRECTS_MAX = 10
-_QUEUED_MAX = 50_000
-_TOTAL_MAX_CHARS = 8_000_000
-_VERBATIM = re.compile(r"text/(?!html)|application/(\S+\+)?json", re.IGNORECASE)  # Not markup
-_NOT_PAGES = frozenset(
-    [
-        "7z",
-        "avi",
-        "bmp",
-        "bz2",
-        "css",
-        "deb",
-        "dmg",
-        "doc",
-        "docx",
-        "exe",
-        "gif",
-        "gz",
-        "ico",
-        "iso",
-        "jar",
-        "jpeg",
-        "jpg",
-        "js",
-        "mov",
-        "mp3",
-        "mp4",
-        "pdf",
-        "png",
-        "ppt",
-        "pptx",
-        "rpm",
-        "svg",
-        "tar",
-        "tgz",
-        "ttf",
-        "wasm",
-        "wav",
-        "webm",
-        "webp",
-        "whl",
-        "woff",
-        "woff2",
-        "xls",
-        "xlsx",
-        "xz",
-        "zip",
-    ]
-)
+from atenea_helper.web.documents import Document, check_selector
+from atenea_helper.web.fetching import Fetcher
+from atenea_helper.web.walk import Order, Walk
+from atenea_wire.failure import Failure
 
 
-class _Order(msgspec.Struct):
-    start_url: str
-    proxy: str
-    stealth: bool
-    until_s: float  # On the monotonic clock, which all processes share
-    browser: str = ""
-    max_pages: int = 25
-    max_depth: int = 2
-    selector: str = ""
-    format: str = "text"
+async def read(arguments: dict[str, Any]) -> pages.Page:
+    reading = msgspec.convert(arguments, pages.Reading)
+    for each in reading.selectors:
+        check_selector(each)
+    async with Fetcher.open(
+        reading.level, reading.proxy, reading.browser, reading.timeout_s
+    ) as one:
+        fetched = await one.get(reading.url, follow=True)
+    document, room_chars = Document(fetched), pages.CONTENT_MAX_CHARS
+    page = pages.Page(fetched.url, fetched.status, document.title, [], document.challenge)
+    for selector in reading.selectors or [""]:
+        page.matches.append(document.matches(selector, reading.format, room_chars))
+        room_chars -= sum(len(match) or 1 for match in page.matches[-1])
+    return page
 
 
-def _site(url: str) -> tuple[str, int | None] | None:
-    """The usual ports count as one, since a site moves its readers from http to https."""
-    with contextlib.suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname:
-            port = None if parts.port in (80, 443) else parts.port
-            return parts.hostname.encode("idna").decode(), port
-    return None
+async def crawl(arguments: dict[str, Any]) -> dict[str, Any]:
+    order = msgspec.convert(arguments, Order)
+    check_selector(order.selector or "p")
+    async with Fetcher.open(order.level, order.proxy, order.browser, order.timeout_s) as fetcher:
+        return await Walk(order, fetcher).run()
 
 
-class _Walk:
-    def __init__(self, order: _Order, plain: Any, browser: Any) -> None:
-        self._order, self._plain, self._browser = order, plain, browser
-        self._site = _site(order.start_url)
-        self._queue = deque([(urldefrag(order.start_url).url, 0)])
-        self._seen = {canonicalize_url(order.start_url)}
-        self._robots: dict[str, asyncio.Task[Any]] = {}
-        self._next_at_s = 0.0
-        self._too_deep: set[str] = set()
-        self._left_chars = _TOTAL_MAX_CHARS
-        self._lost = False  # Whether something that was wanted is missing
-        self._skipped: Counter[str] = Counter()
-        self._pages: list[dict[str, Any]] = []
-
-    async def run(self) -> dict[str, Any]:
-        order, asked, stop = self._order, 0, ""
-        try:
-            async with asyncio.timeout(order.until_s - time.monotonic()):
-                while self._queue and asked < order.max_pages and self._left_chars > 0:
-                    room = min(_AT_ONCE, order.max_pages - asked, len(self._queue))
-                    batch = [self._queue.popleft() for _ in range(room)]
-                    visits = {asyncio.ensure_future(self._get(url)): depth for url, depth in batch}
-                    try:
-                        await asyncio.wait(visits)
-                    finally:  # When the time is up, what has come is kept.
-                        asked += sum(self._take(v, visits[v]) for v in visits if not v.cancel())
-        except TimeoutError:
-            if not self._pages:
-                late = "the first page did not come in time; waiting for another crawl counts too"
-                raise Failure(Kind.TIMEOUT, late) from None
-            stop = "the crawl ran out of time; raise `timeout` under [orchestrator.scrapling]"
-        if self._queue and not stop:
-            limit = f"max_pages, {order.max_pages}"
-            limit = limit if self._left_chars > 0 else f"{_TOTAL_MAX_CHARS:,} characters"
-            stop = f"the crawl stopped at {limit}, with links left to follow"
-        ended = "the crawl ran out of links"
-        if self._too_deep - self._seen:
-            ended = f"the crawl stopped at max_depth, {order.max_depth}, with links left to follow"
-        return {
-            "pages": self._pages,
-            "ended": stop or ended,
-            "whole": not (stop or self._lost),
-            "notices": [f"{why} ({n:,})" for why, n in self._skipped.most_common(5)],
-        }
-
-    def _take(self, visit: asyncio.Task[Any], depth: int) -> bool:
-        """Whether it counts against max_pages."""
-        try:
-            if (response := visit.result()) is not None:
-                self._keep(response, depth)
-            return response is not None
-        except Exception as error:
-            failure = error if isinstance(error, Failure) else unavailable(f"{error}".strip())
-            if not depth:
-                raise failure from None
-            refused = failure.kind is Kind.PERMISSION_DENIED
-            self._skipped["left out: " + failure.message.partition("\n")[0][:200]] += 1
-            self._lost |= failure.kind is Kind.UNAVAILABLE
-            return not refused
-
-    def _keep(self, response: Any, depth: int) -> None:
-        order, selector = self._order, self._order.selector or None
-        css = pages.css_for(selector, order.format)
-        entries = list(Convertor._extract_content(response, order.format, css))
-        page = pages.read(entries, selector, order.format)
-        if page.binary:
-            raise invalid("the address holds a file that is not text")
-        if page.challenge and not order.stealth:
-            raise unavailable("the site answered with an anti-bot challenge")
-        if page.challenge:
-            self._skipped["an anti-bot challenge stands in for the page"] += 1
-        whole = page.content()
-        if not (selector or self._browser) and _VERBATIM.match(_header(response, "content-type")):
-            whole = response.body.decode(response.encoding, errors="replace")
-        content = whole[: max(0, min(pages.CONTENT_MAX_CHARS, self._left_chars))]
-        if len(content) < len(whole):
-            self._skipped["a page was cut short"] += 1
-            self._lost = True
-        self._left_chars -= len(content)
-        title = " ".join((response.css("head > title::text").get() or "")[:1000].split())
-        row = {"url": response.url, "depth": depth, "status": response.status}
-        self._pages.append(row | ({"title": title} if title else {}) | {"content": content})
-        base = _joined(response.url, response.css("base::attr(href)").get() or "")
-        for href in response.css("a::attr(href), area::attr(href)").getall():
-            url = _joined(base, href)
-            if _site(url) == self._site and (key := canonicalize_url(url)) not in self._seen:
-                if os.path.splitext(urlsplit(url).path)[1][1:].lower() in _NOT_PAGES:
-                    continue
-                if depth >= order.max_depth:
-                    self._too_deep.add(key)
-                elif len(self._queue) < _QUEUED_MAX:
-                    self._seen.add(key)
-                    self._queue.append((url, depth + 1))
-
-    async def _get(self, url: str) -> Any:
-        """None if it leads to a page that the walk has already."""
-        own = {canonicalize_url(url)}
-        for _ in range(_REDIRECTS_MAX):
-            await self._wait_turn(await self._permit(url))
-            if self._browser:
-                response = await self._browser.fetch(url)
-                await self._permit(url := urldefrag(response.url).url)
-                moved = ""
-            else:
-                response = await self._plain.get(url, follow_redirects=False)
-                moved = _moved_to(response)
-                url = _joined(url, moved) if moved else url
-            if (key := canonicalize_url(url)) not in own:
-                if key in self._seen:
-                    return None
-                own.add(key)
-                self._seen.add(key)
-            if not moved:
-                return response
-        raise unavailable("too many redirects")
-
-    async def _permit(self, url: str) -> Any:
-        """The rules that allow it."""
-        if _site(url) != self._site:
-            raise denied(f"a redirect leads off the site, to {urlsplit(url).netloc[:100]}")
-        address = urljoin(url, "/robots.txt")
-        if address not in self._robots:
-            self._robots[address] = asyncio.ensure_future(self._read_robots(address))
-        if not (rules := await self._robots[address]).can_fetch(url, "*"):
-            raise denied("robots.txt disallows the page")
-        return rules
-
-    async def _read_robots(self, address: str) -> Any:
-        """As RFC 9309: no file allows everything, and a failure to read it allows nothing."""
-        for _ in range(_REDIRECTS_MAX):
-            response = await self._plain.get(address, follow_redirects=False)
-            if not (moved := _moved_to(response)):
-                break
-            if _site(address := _joined(address, moved)) != self._site:
-                where = urlsplit(address).netloc[:100]
-                raise denied(
-                    f"robots.txt redirects off the site, to {where}; start the crawl there"
-                )
-        else:
-            raise unavailable("robots.txt could not be read: too many redirects")
-        text = response.body.decode("utf-8-sig", errors="replace")
-        if self._browser and response.status in (401, 403, 429, 503):
-            response = await self._browser.fetch(address)
-            text = response.body.decode("utf-8-sig", errors="replace")
-            text = response.get_all_text() if text.lstrip().startswith("<") else text
-        if response.status >= 500 or _site(response.url) != self._site:
-            raise unavailable(f"robots.txt could not be read: status {response.status}")
-        return Protego.parse(text if response.status < 300 else "")
-
-    async def _wait_turn(self, rules: Any) -> None:
-        now_s = time.monotonic()
-        at_s = max(now_s, self._next_at_s)
-        self._next_at_s = at_s + (rules.crawl_delay("*") or 0)
-        await asyncio.sleep(at_s - now_s)
-
-
-def _header(response: Any, name: str) -> str:
-    return next((value for key, value in response.headers.items() if key.lower() == name), "")
-
-
-def _moved_to(response: Any) -> str:
-    return _header(response, "location") if 300 <= response.status < 400 else ""
-
-
-def _joined(base: str, href: str) -> str:
+def _run(
+    tool: Callable[[dict[str, Any]], Coroutine[Any, Any, object]], arguments: dict[str, Any]
+) -> object:
     try:
-        return urldefrag(urljoin(base, href.strip())).url
-    except ValueError:
-        return ""
-
-
-async def _crawl(order: _Order) -> dict[str, Any]:
-    async with contextlib.AsyncExitStack() as sessions:
-        plain = await sessions.enter_async_context(FetcherSession(proxy=order.proxy, retries=1))
-        browser = None
-        if order.stealth:
-            program = os.environ.get("SCRAPLING_EXECUTABLE_PATH") or order.browser or None
-            session = AsyncStealthySession(
-                proxy=order.proxy,
-                executable_path=program,
-                max_pages=_AT_ONCE,
-                retries=1,
-                block_webrtc=True,
-                solve_cloudflare=True,
-            )
-            browser = await sessions.enter_async_context(session)
-        return await _Walk(order, plain, browser).run()
-
-
-def crawl(arguments: dict[str, Any]) -> dict[str, Any]:
-    order = msgspec.convert(arguments, _Order)
-    try:
-        Selector("<p></p>").css(order.selector or "p")
-    except Exception:
-        raise invalid(f"{order.selector[:100]!r} is not a CSS selector") from None
-    try:
-        return asyncio.run(_crawl(order))
+        return asyncio.run(tool(arguments))
     except Failure:
         raise
-    except Exception as error:  # The browser's own, which have no common base
-        raise unavailable(f"the crawl could not run: {error}") from None
+    except Exception as error:  # Curl's and the browser's own, which have no common base
+        raise pages.failure_in(str(error) or repr(error)) from None
 
 
 def main() -> None:
     logging.getLogger("scrapling").setLevel(logging.WARNING)
-    serving.serve("atenea-spider", {"crawl": crawl})
+    tools = {"read": partial(_run, read), "crawl": partial(_run, crawl)}
+    serving.serve("atenea-spider", tools, threaded=True)
 
 
 if __name__ == "__main__":

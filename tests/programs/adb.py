@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 
 home, words = os.environ["HOME"], sys.argv[1:]
 with open(f"{home}/phone.json") as file:
@@ -17,6 +18,7 @@ if words == ["devices", "-l"]:
 elif "--no-audio" in words:
     sys.exit(phone.get("scrcpy_error") or signal.pause())
 elif words[2:] == ["exec-out", "screencap", "-p"]:
+    time.sleep(phone.get("capture_s", 0))
     with open(f"{home}/screen.png", "rb") as file:
         sys.stdout.buffer.write(file.read())
 elif words[2:] == ["exec-out", "uiautomator", "dump", "/dev/tty"]:

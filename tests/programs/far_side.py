@@ -28,9 +28,10 @@ def fetch(tool, url, proxy, css_selector, **_):
         page = opener.open(url)
     except urllib.error.HTTPError as error:
         page = error
-    text = page.read().decode()
-    matches = text.splitlines() if css_selector.startswith(":root") else []
-    return {"status": page.status, "url": page.url, "content": [text, *matches, ""]}
+    text = page.read().decode(errors="replace")
+    matches = ["a title", text] if css_selector.endswith("body") else text.splitlines()
+    matches = matches[1:] if url.endswith("/untitled") else matches
+    return {"status": page.status, "url": page.url, "content": [*matches, ""]}
 
 
 def call(name, arguments):

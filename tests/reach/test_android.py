@@ -18,7 +18,7 @@ SERIAL = "emulator-5554"
 ALLOWED = table("android", allowed_serials=[SERIAL, "R58M", "absent"])
 DUMP = """<?xml version='1.0' encoding='UTF-8' standalone='yes' ?><hierarchy rotation="0">
 <node bounds="[0,0][100,2560]" enabled="true">
-<node text="Send é" resource-id="a:id/send" enabled="true" bounds="[10,10][50,30]"/>
+<node text="Send é" resource-id="a:id/send" focused="true" enabled="true" bounds="[10,10][50,30]"/>
 <node text="Twin" enabled="true" bounds="[0,40][9,50]"/>
 <node text="Twin" enabled="true" bounds="[0,60][9,70]"/>
 <node text="Off" enabled="false" bounds="[0,80][9,90]"/>
@@ -107,6 +107,14 @@ def acting(phone):
     assert "SecurityException" in phone.refused(
         "android.key", frame_id=phone.frame(), key="recents"
     )
+    unfocused = DUMP.replace('focused="true"', "")
+    for dump, why in {
+        unfocused.replace("password=", 'focused="true" password='): "password field",
+        unfocused: "no field has the focus",
+        "ERROR: null root node": "null root node",
+    }.items():
+        phone.show(dump=dump)
+        assert why in phone.refused("android.type", frame_id=phone.frame(), text="pin")
     assert phone.inputs() == [
         ["text", "hi%sme@a.b"],
         ["swipe", "1", "2", "3", "4", "300"],

@@ -4,7 +4,10 @@ import os
 import pty
 import sys
 
-from capability_harness import calls
+import pytest
+
+from atenea_wire.failure import Failure
+from capability_harness import calls, settings
 from harness import PROGRAMS
 from reach_harness import attaching, shut_in, table
 
@@ -71,3 +74,11 @@ def test_the_lists_the_frames_and_the_look_then_act_rule(tmp_path):
         atenea.change(attaching("desktop", client_effects=[]))
         assert "client_effects" in atenea("desktop", "apps", code=5).stderr
         assert "DISPLAY is not set" in atenea("ask", "desktop.apps", code=6).stdout
+
+
+def test_the_overlay_is_refused_once_there_is_a_desktop_to_draw_it_on():
+    overlay = table("desktop", visual_feedback=True)
+    assert settings(attaching("local"), overlay)
+    assert settings(attaching("desktop"), table("desktop", visual_feedback=False))
+    with pytest.raises(Failure, match="visual_feedback: the overlay exists only on macOS"):
+        settings(attaching("desktop"), overlay)

@@ -1,11 +1,10 @@
-"""The gate's judgements, and reading pages. Names resolve in a table, and nothing connects."""
+"""The gate's judgements. Names resolve in a table, and nothing connects."""
 
 import asyncio
 import socket
 
 import pytest
 
-from atenea.providers.web import pages
 from atenea.providers.web.gate import Gate, endpoint_of
 from atenea.settings.reach import Web
 from atenea_wire.failure import Failure
@@ -68,16 +67,3 @@ def test_what_is_no_web_address_is_refused():
     for entry in ("10.0.0", "300.1.1.1", "http://a.test", "x" * 64 + ".test"):
         with pytest.raises(ValueError, match="no host or CIDR"):
             Web(denied=(entry,))
-
-
-def test_a_challenge_is_told_from_a_page_that_speaks_of_one():
-    def is_challenge(*entries, selector=None, format="text"):
-        return pages.read([*entries, ""], selector, format).challenge
-
-    assert is_challenge("Just a moment...", "shop.test")
-    assert is_challenge("Verify you are human", "a match", selector="h1")
-    assert is_challenge(f"<script>{'x' * 50_000}</script><p>Checking your browser", format="html")
-    assert not is_challenge("Checking your browser, explained", "words " * 1000)
-    assert not is_challenge("Just a moment ago it rained")
-    assert not is_challenge("<" * 200_000, format="html")
-    assert not is_challenge()

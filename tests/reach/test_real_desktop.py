@@ -8,6 +8,7 @@ import os
 import pty
 import select
 import subprocess
+import sys
 
 import pytest
 from PIL import Image
@@ -65,9 +66,9 @@ def heard(form):
 def desk(request, tmp_path_factory):
     with shut_in(tmp_path_factory.mktemp("x")) as atenea, contextlib.ExitStack() as stack:
         desk = Desk(atenea, stack)
-        if request.param == "openbox":
+        if managed := request.param == "openbox":
             _line(desk.run("openbox", "--startup", "echo started"))
-        desk.demo = desk.form("Demo", 100, 100)
+        desk.demo, desk.managed = desk.form("Demo", 100, 100), managed
         session = {name: desk.env[name] for name in ("DISPLAY", "DBUS_SESSION_BUS_ADDRESS")}
         rules = table("desktop", applications=["*"], look_then_act=True)
         atenea.start(attaching("desktop"), rules, env=session)
@@ -125,6 +126,23 @@ def test_text_arrives_as_text_and_never_in_a_password_field(desk):
     assert heard(desk.demo) == ["clicked"]
     stored = [path.read_bytes() for path in desk.atenea.state.rglob("*") if path.is_file()]
     assert not any(b"s3cret" in data or b"$(id)" in data for data in stored)
+
+
+def test_no_key_sets_off_the_shortcut_of_another_program(desk):
+    chat, (_, frame) = desk.chat, look(desk)
+    chat.ok("desktop.click", **frame, x=150, y=75)
+    chords = [("f2", ["ctrl", "alt"]), ("backspace", ["alt", "ctrl"]), ("j", ["ctrl"])]
+    chords += [("k", []), *[("f4", ["alt"]), ("tab", ["alt"]), ("d", ["cmd"])] * desk.managed]
+    other = desk.run(sys.executable, PROGRAMS / "shortcuts.py")
+    assert other.stdin.write(b"\n") and heard(other) == 0
+    for key, modifiers in chords:
+        assert "a shortcut" in chat.refused("desktop.key", **frame, key=key, modifiers=modifiers)
+    assert "a shortcut" in chat.refused("desktop.type", **frame, text="ok")
+    chat.ok("desktop.key", **frame, key="a", modifiers=["ctrl"])
+    chat.ok("desktop.type", **frame, text="jK\n")
+    assert heard(desk.demo) == ["entered", "jK"]
+    assert other.stdin.write(b"\n") and heard(other) == 0
+    other.terminate()
 
 
 def test_a_person_confirms_each_action_of_the_command(desk):

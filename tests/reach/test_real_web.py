@@ -1,9 +1,12 @@
 """The real Scrapling, in both of its tool sets, with Chromium, on sites that the test serves."""
 
 import contextlib
+import gzip
 import shutil
 import ssl
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +18,7 @@ from reach_harness import (
     ELSEWHERE,
     INSIDE,
     PUBLIC,
+    SCRAPLING,
     Site,
     attaching,
     redirect,
@@ -23,10 +27,19 @@ from reach_harness import (
 )
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
-SHOP = """<html><head><title>The_shop &amp; café</title><script>var unseen</script></head><body>
-<h1>Prices</h1><p class=item>tea</p><p class=item></p><p class=item><b>jam</b></p></body></html>"""
+SPIDER = "helper/scrapling-spider/atenea_spider.py"
+SHOP = """<html lang=en><head><title>The_shop &amp; café</title><script>var unseen</script></head>
+<body><h1>Prices</h1><p class=item>tea</p><p class=item></p><p class=item><b>jam</b></p>"""
+LATIN = "<meta charset=iso-8859-1><title>t</title><p>5 € crème".encode("cp1252")
+FEED = """<?xml version="1.0"?>
+<rss><channel><title>News</title>
+  <item><link>http://a.test/</link><pubDate><![CDATA[<today>]]></pubDate></item></channel></rss>"""
 REQUEST = {"_atenea_prefer": "scrapling.request"}
 CRAWL = {"_atenea_prefer": "scrapling.crawl"}
+
+
+def typed(content_type, body, **headers):
+    return 200, {"Content-Type": content_type, **headers}, body
 
 
 def links(*paths):
@@ -35,17 +48,29 @@ def links(*paths):
 
 @pytest.fixture(scope="module")
 def web(tmp_path_factory):
-    yield from _serve("0.5", tmp_path_factory)
+    yield from _serve(None, tmp_path_factory)
 
 
-@pytest.fixture(scope="module")
-def older(tmp_path_factory):
-    yield from _serve("0.4.15", tmp_path_factory)
+@pytest.fixture(scope="module", params=["0.5", "0.4.15"])
+def declared(request, tmp_path_factory):
+    yield from _serve(request.param, tmp_path_factory)
+
+
+def _far_sides(atenea, version):
+    """From the extra, or else a Scrapling of that version with its own server."""
+    chromium = shutil.which("chromium")
+    assert chromium, "run .ci/packages"
+    if not version:
+        atenea.install_the_web_extra()
+        return
+    programs = outside.pip(SCRAPLING.format(version))
+    server = {"command": programs / "scrapling-mcp", "args": ["--executable-path", chromium]}
+    spider = {"command": programs / "python", "args": [ROOT / SPIDER]}
+    for key, keys in (("process", server), ("spider", spider)):
+        yield table(f"orchestrator.scrapling.{key}", **keys, lifecycle="on_demand")
 
 
 def _serve(version, tmp_path_factory):
-    programs, chromium = outside.pip(f"scrapling[fetchers,ai]=={version}"), shutil.which("chromium")
-    assert chromium, "run .ci/packages"
     with shut_in(tmp_path_factory.mktemp("web")) as atenea, contextlib.ExitStack() as stack:
         pem = atenea.home / "site.pem"
         make = f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={PUBLIC}"
@@ -59,19 +84,11 @@ def _serve(version, tmp_path_factory):
         secure = stack.enter_context(Site(atenea.network, PUBLIC, site.pages, tls))
         site.pages |= {"/in": redirect(inside.url), "/moved": redirect("/"), "/wall": CHALLENGE}
         site.pages["/in-tls"] = redirect(inside.url.replace("http", "https"))
-        spider = [ROOT / "helper/scrapling-spider/atenea_spider.py"]
-        server = {"command": programs / "scrapling-mcp", "args": ["--executable-path", chromium]}
         atenea.start(
             attaching("scrapling"),
             table("web", denied=[INSIDE]),
             table("orchestrator.scrapling", timeout="60s"),
-            table("orchestrator.scrapling.process", **server, lifecycle="on_demand"),
-            table(
-                "orchestrator.scrapling.spider",
-                command=programs / "python",
-                args=spider,
-                lifecycle="on_demand",
-            ),
+            *_far_sides(atenea, version),
             env={"no_proxy": "*", "CURL_CA_BUNDLE": str(pem)},
         )
         sites = {"site": site, "inside": inside, "elsewhere": elsewhere, "secure": secure}
@@ -90,12 +107,54 @@ def test_a_request_reads_a_page_in_each_format(web):
     assert page["title"] == fetch(format="html")["title"] == "The_shop & café"
     assert fetch(selector="h1", format="html")["content"] == "<h1>Prices</h1>"
     assert "Prices" in fetch(selector="html")["content"]
+    assert "Prices" in fetch(selector="[lang]")["content"]
     assert fetch(web.secure.url)["content"] == "Prices\ntea\njam"
     assert fetch(web.site.url + "/absent")["status"] == 404
     assert "invalid_input" in web.chat.refused("web.fetch", url=web.site.url, selector="p[")
     web.site.pages |= {"/huge": "x" * (40 << 20), "/paper": "%PDF-1.7"}
     assert "over 32 MiB" in web.chat.refused("web.fetch", url=web.site.url + "/huge", **REQUEST)
     assert "not text" in web.chat.refused("web.fetch", url=web.site.url + "/paper", **REQUEST)
+
+
+@pytest.mark.parametrize("level", ["request", "fetch"])
+def test_what_is_not_html_comes_as_it_is(web, level):
+    asked = {"url": web.site.url + "/file", "_atenea_prefer": f"scrapling.{level}"}
+    code = "  def f():\n\treturn a<b and c>d  # é &amp; <title>t</title>\n"
+    data = '{\n  "html": "<b>é</b>"\n}'
+    served = {"text/plain": code, "application/octet-stream": code, "text/html": data}
+    if level == "request":  # Each costs a browser seconds.
+        served |= {"application/json": data, "application/rss+xml": FEED}
+    for content_type, text in served.items():
+        web.site.pages["/file"] = typed(content_type, text)
+        assert web.chat.ok("web.fetch", **asked)["page"][0]["content"] == text, content_type
+    if level == "request":
+        web.site.pages["/file"] = typed("text/plain", code)
+        assert "without a selector" in web.chat.refused("web.fetch", **asked, selector="b")
+    web.site.pages["/file"] = typed("application/octet-stream", bytes(range(256)) * 9)
+    assert "not text" in web.chat.refused("web.fetch", **asked)
+
+
+def test_the_encoding_that_a_page_names_is_obeyed_and_a_feed_takes_selectors(web):
+    web.site.pages |= {"/latin": typed("text/html; charset=none", LATIN)}
+    web.site.pages |= {"/feed": typed("text/xml", FEED)}
+    (page,) = web.chat.ok("web.fetch", url=web.site.url + "/latin", **REQUEST)["page"]
+    assert page["content"] == "5 € crème"
+    (page,) = web.chat.ok("web.crawl", start_url=web.site.url + "/feed", **CRAWL)["pages"]
+    assert page["content"] == FEED
+    web.site.asked.clear()
+    fields = [{"name": name, "selector": f"item > {name}"} for name in ("link", "pubDate")]
+    prefer = {"_atenea_prefer": "scrapling.extract_request"}
+    rows = web.chat.ok("web.extract", url=web.site.url + "/feed", fields=fields, **prefer)["rows"]
+    assert [row["value"] for row in rows] == ["http://a.test/", "<today>"]
+    assert web.site.asked == ["/feed"]
+
+
+@pytest.mark.parametrize("level", ["request", "fetch"])
+def test_a_page_that_unpacks_past_the_limit_is_refused_at_once(web, level):
+    packed = gzip.compress(b"<p>word</p>" * (8 << 20), 1)
+    web.site.pages["/packed"] = typed("text/html", packed, **{"Content-Encoding": "gzip"})
+    asked = {"url": web.site.url + "/packed", "_atenea_prefer": f"scrapling.{level}"}
+    assert "invalid_input: a download is over 32 MiB" in web.chat.refused("web.fetch", **asked)
 
 
 def test_extract_gives_a_row_for_each_match(web):
@@ -178,13 +237,28 @@ def test_a_crawl_keeps_to_its_host_and_to_robots_txt_and_says_why_it_ended(walke
     )
 
 
-def test_plain_text_is_crawled_as_it_is_and_a_fetch_says_what_it_loses(walked):
-    code, url = "def f():\n    return a<b and c>d  # é\n", walked.site.url + "/f.py"
-    walked.site.pages["/f.py"] = 200, {"Content-Type": "text/plain"}, code
-    (page,) = walked.chat.ok("web.crawl", start_url=url, max_pages=1, **CRAWL)["pages"]
-    assert page["content"] == code
-    walked.chat.ok("web.fetch", url=url, **REQUEST)
-    assert "was read as HTML" in walked.chat.notes
+def test_crawls_run_side_by_side(web):
+    """Each site answers only once the other has been asked."""
+    both = threading.Barrier(2, timeout=20)
+
+    def crawl(site):
+        site.pages["/meet"] = lambda _: f"met {both.wait() >= 0}"
+        chat = web.atenea.chat()
+        return chat.ok("web.crawl", start_url=site.url + "/meet", **CRAWL)["pages"][0]["content"]
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(crawl, (web.site, web.elsewhere))) == ["met True"] * 2
+
+
+def test_either_helper_is_replaced_alone(web):
+    def pids():
+        assert web.chat.ok("web.fetch", url=web.site.url, **REQUEST)
+        assert web.chat.ok("web.crawl", start_url=web.site.url, **CRAWL)
+        return [web.atenea.node(f"scrapling-{name}")["pid"] for name in ("server", "spider")]
+
+    server, spider = pids()
+    web.atenea("restart", "scrapling-spider")
+    assert [a == b for a, b in zip(pids(), (server, spider), strict=True)] == [True, False]
 
 
 def test_robots_txt_is_followed_within_the_site_and_a_move_to_another_is_named(walked):
@@ -204,7 +278,17 @@ def test_a_stealth_crawl_does_too(walked):
     assert "/private" not in walked.site.asked
 
 
-def test_the_older_tool_set_is_served_and_guarded_alike(older):
-    test_extract_gives_a_row_for_each_match(older)
-    test_a_redirect_to_the_inside_is_refused_before_any_connection(older, "request", "/in-tls")
-    test_a_browser_runs_scripts_and_its_subrequests_are_judged(older)
+def test_scraplings_own_server_is_served_and_guarded_alike(declared):
+    test_a_request_reads_a_page_in_each_format(declared)
+    test_extract_gives_a_row_for_each_match(declared)
+    test_what_is_not_html_comes_as_it_is(declared, "request")
+    test_a_page_that_unpacks_past_the_limit_is_refused_at_once(declared, "request")
+    test_a_redirect_to_the_inside_is_refused_before_any_connection(declared, "request", "/in-tls")
+    test_a_browser_runs_scripts_and_its_subrequests_are_judged(declared)
+    declared.site.pages["/latin"] = typed("text/html", LATIN)
+    (page,) = declared.chat.ok("web.fetch", url=declared.site.url + "/latin", **REQUEST)["page"]
+    assert page["content"] == "5 € crème"
+    (page,) = declared.chat.ok("web.crawl", start_url=declared.site.url + "/latin", **CRAWL)[
+        "pages"
+    ]
+    assert page["content"] == "5 € crème"

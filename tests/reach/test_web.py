@@ -52,6 +52,8 @@ def test_fetching_through_the_gate(tmp_path):
         assert fetch(site.url + "/moved")["final_url"] == site.url + "/"
         assert fetch(site.url + "/long")["truncated"]
         site.pages |= {"/garbled": "caf\ufffd", "/program": "\x7fELF>@"}
+        site.pages["/untitled"] = 200, {"Content-Type": "text/plain; charset=latin1"}, b"  caf\xe9"
+        assert fetch(site.url + "/untitled")["content"] == "  café"
         fetch(site.url + "/garbled")
         assert "characters are lost" in chat.notes
         assert "not text" in refusal("/program")

@@ -258,6 +258,13 @@ def test_the_daemon_with_its_token_its_viewer_and_standing_leave_to_reindex(aten
     chat = Chat(atenea, root)
     assert chat("symbol.search", query="Open")["matches"] and "was rebuilt" in chat.notes
     assert "pid" in atenea("start", "kivgraph-dashboard").stdout
+    (browser := atenea.home / "browser").write_text('#!/bin/sh\necho "$1" > ~/opened\n')
+    browser.chmod(0o700)
+    opening, env = ("dashboard", "kivgraph"), {"BROWSER": str(browser)}
+    assert atenea(*opening, env=env).stdout.strip() == keys["dashboard"]
+    assert (atenea.home / "opened").read_text().strip() == keys["dashboard"]
+    atenea("stop", "kivgraph-dashboard")
+    assert keys["dashboard"] in atenea(*opening, env=env, code=4).stderr
     assert "sesame-7" not in str(atenea.status())
     chat.graph(replies={"get_symbol": "hang"})
     assert "did not answer within 1s" in chat.refusal("symbol.get", stable_key="key:Open")

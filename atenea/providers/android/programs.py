@@ -12,12 +12,17 @@ from msgspec import Struct
 from atenea.providers.contract import Host, Question, Ran, find_program
 from atenea_supervision.child import Child
 from atenea_supervision.spawner import Command, Unfit
-from atenea_wire.failure import Failure, Kind, unavailable
+from atenea_wire.failure import Failure, Kind, not_found, unavailable
 
 _STARTED_A_SERVER = b"daemon not running"
 _SERVER_PORT = 5037
 _SETTLE_S = 0.5  # scrcpy says nothing when it works, and fails at once when it does not.
 _DEVICE = re.compile(r"(\S+)\s+(no permissions|\S+)(.*)")
+
+
+def of_one_device(reason: str) -> Failure:
+    """It says nothing about adb or the other devices, so it must not mark the provider down."""
+    return Failure(Kind.UNSPECIFIED, reason)
 
 
 class Device(Struct):
@@ -59,15 +64,14 @@ class Programs:
         )
         if self._server and self._server.exit_code is None:
             self._host.place()[1].child = self._server  # For `status`, between calls
+        failure = of_one_device if words[0] == "-s" else unavailable
         if ran.code is None:
-            raise unavailable("adb wrote more than Atenea reads")
+            raise failure("adb wrote more than Atenea reads")
         if ran.code:
             said = ran.err or ran.out[-500:].decode(errors="replace").strip()
-            # What fails on one device says nothing about adb, or about the other devices.
-            kind = Kind.UNSPECIFIED if words[0] == "-s" else Kind.UNAVAILABLE
             left = re.search(r"device ('.*' not found|offline|unauthorized)", said)
             reason = f"adb failed with status {ran.code}: {said}"
-            raise Failure(Kind.NOT_FOUND if left else kind, reason)
+            raise not_found(reason) if left else failure(reason)
         return ran
 
     async def _keep_server(self, question: Question) -> None:

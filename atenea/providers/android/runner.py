@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from atenea.providers import helpers
 from atenea.providers.android import views
-from atenea.providers.android.programs import Device, Programs
+from atenea.providers.android.programs import Device, Programs, of_one_device
 from atenea.providers.contract import Answer, Host, Provider, Question
 from atenea.providers.frames import Frames
 from atenea_supervision.spawner import Command
@@ -88,7 +88,8 @@ class _Android:
         if verb == "screenshot":
             return await self._screenshot(question, serial) | observed
         views.region_of(question.payload)
-        await self._device(question, serial)
+        if verb != "inspect" or serial not in self._present:  # It says itself that one has left.
+            await self._device(question, serial)
         if verb == "mirror":
             pid, running = await self._programs.mirror(question, serial)
             return {"did": verb, "pid": pid, "already_running": running}
@@ -113,8 +114,8 @@ class _Android:
         """Both at once, unless adb's server may have to be started first."""
         if serial not in self._present:
             return await self._device(question, serial), await self._capture(question)
-        device, png = await asyncio.gather(
-            self._device(question, serial), self._capture(question), return_exceptions=True
+        png, device = await asyncio.gather(  # The capture is the slower, and so starts first.
+            self._capture(question), self._device(question, serial), return_exceptions=True
         )
         if isinstance(device, BaseException):
             raise device
@@ -189,6 +190,8 @@ class _Android:
             words += map(str, centre if verb == "tap" else ())
         elif hashlib.sha256(png).digest() != frame.digest:
             raise invalid(f"the screen has changed since the frame; {_RETAKE}, or use a selector")
+        elif verb == "type":
+            (await self._hierarchy(question)).check_typing()
         await self._send(question, words)
 
     async def _send(self, question: Question, words: list[str]) -> None:
@@ -209,18 +212,14 @@ class _Android:
             raise invalid(f"the window or the orientation has changed since the frame; {_RETAKE}")
         view = hierarchy.only(question.payload["selector"], screen)
         if verb == "type":
-            focused = [each for each in hierarchy.views if each.has("focused")]
-            if any(each.has("password") for each in (view, *focused)):
-                raise denied("android.type does not type into a password field")
-            if focused and not view.has("focused"):
-                raise invalid("selector: another control has the focus; tap this one first")
+            hierarchy.check_typing(view)
         return (view.shown_in(screen) or screen).centre
 
     async def _capture(self, question: Question) -> bytes:
         out = (await self._programs.on_device(question, "exec-out", "screencap", "-p")).out
         start = out.find(_PNG, 0, 4096)  # A device with several displays warns first.
         if start < 0 or b"IEND" not in out[-64:]:
-            raise unavailable(f"screencap gave no whole PNG: {out[:100]!r}")
+            raise of_one_device(f"screencap gave no whole PNG: {out[:100]!r}")
         return out[start:]
 
     async def _hierarchy(self, question: Question) -> views.Hierarchy:

@@ -9,7 +9,8 @@ from xml.etree import ElementTree
 
 from msgspec import Struct
 
-from atenea_wire.failure import Failure, Kind, invalid, not_found, unavailable
+from atenea.providers.android.programs import of_one_device
+from atenea_wire.failure import denied, invalid, not_found
 
 NODES_MAX = 2000
 _DUMP_MAX_BYTES = 8 << 20
@@ -96,6 +97,16 @@ class Hierarchy(Struct):
             raise invalid(f"selector: {len(matches):,} controls match it; add a field")
         return matches[0]
 
+    def check_typing(self, meant: View | None = None) -> None:
+        """Text goes to what has the focus, whichever view is meant."""
+        focused = [view for view in self.views if view.has("focused")]
+        if any(view and view.has("password") for view in (meant, *focused)):
+            raise denied("android.type does not type into a password field")
+        if meant and not meant.has("focused"):
+            raise invalid("selector: the control does not have the focus; tap it first")
+        if not focused:
+            raise denied("no field has the focus, so the text could go anywhere; tap one first")
+
 
 def region_of(payload: Mapping[str, Any]) -> Box | None:
     if not (text := payload.get("region")):
@@ -109,13 +120,13 @@ def parse(dump: bytes) -> Hierarchy:
     start, end = dump.find(b"<hierarchy"), dump.rfind(b"</hierarchy>")
     if not 0 <= start < end:
         said = dump[:300].decode(errors="replace").strip()
-        raise unavailable(f"uiautomator gave no hierarchy: {said or 'it printed nothing'}")
+        raise of_one_device(f"uiautomator gave no hierarchy: {said or 'it printed nothing'}")
     if end - start > _DUMP_MAX_BYTES:
         raise invalid(f"the screen's hierarchy is larger than {_DUMP_MAX_BYTES >> 20} MiB")
     try:  # From the root on, so that no entity can be declared.
         root = ElementTree.fromstring(dump[start:end].decode(errors="replace") + "</hierarchy>")
     except ElementTree.ParseError as error:
-        raise Failure(Kind.UNSPECIFIED, f"uiautomator's XML is damaged: {error}") from None
+        raise of_one_device(f"uiautomator's XML is damaged: {error}") from None
     views, waiting = [], [(node, 0) for node in reversed(root)]
     while waiting:
         node, depth = waiting.pop()

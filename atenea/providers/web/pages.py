@@ -1,14 +1,17 @@
-"""What to ask Scrapling for, and how to read it, so that one request gives all that is needed."""
+"""A page as either kind of far side reads it, and how a challenge is told from one."""
 
 from __future__ import annotations
 
 import html
 import re
-from collections.abc import Sequence
 
 from msgspec import Struct
 
+from atenea.providers.web import bodies
+from atenea_wire.failure import Failure, Kind, unavailable
+
 CONTENT_MAX_CHARS = 1_000_000
+TITLE_MAX_CHARS = 1000
 _CHALLENGE_MAX_CHARS = 1500  # Of visible text. An article about challenges is longer.
 _MARKUP_MAX_CHARS = 1 << 18
 _CHALLENGE = re.compile(
@@ -21,48 +24,46 @@ _CHALLENGE = re.compile(
     re.IGNORECASE,
 )
 _UNSEEN = re.compile(r"<(script|style|svg)\b.*?(?:</\1>|\Z)|<[^<>]*>", re.IGNORECASE | re.DOTALL)
-_SIGNATURE = re.compile(r"%PDF-|\x7fELF|\ufffdPNG|\ufffd.{0,4}JFIF|^GIF8[79]a")  # Of a binary file
-_TITLE = re.compile(r"<title\b[^<>]*>([^<]*)", re.IGNORECASE)
-_MAY_BE_ROOT = re.compile(r"(?:^|,)\s*(?:html|:root|\*)[^\s>+~,]*\s*(?:,|$)", re.IGNORECASE)
+
+
+class Reading(Struct):
+    """What is wanted of one address."""
+
+    url: str
+    level: str  # request, fetch or stealth
+    selectors: list[str]  # With none, the whole page is the one match.
+    format: str
+    timeout_s: float
+    proxy: str
+    browser: str
 
 
 class Page(Struct):
-    parts: list[str]  # One for each match
+    url: str  # Where it was found
+    status: int
     title: str
-    challenge: bool
-    binary: bool
-
-    def content(self) -> str:
-        return "\n\n".join(self.parts)
+    matches: list[list[str]]  # For each selector
+    challenge: bool = False
 
 
-def css_for(selector: str | None, format: str) -> str | None:
-    """The whole page comes first, since a challenge cannot be told from a few of its parts."""
-    if selector is None:
-        return None if format == "html" else "head > title, body"
-    return selector if _MAY_BE_ROOT.search(selector) else f":root, {selector}"
-
-
-def read(entries: Sequence[str], selector: str | None, format: str) -> Page:
-    """`entries` are those of `css_for`, and then Scrapling's closing empty one."""
-    parts = [entry.strip() for entry in (entries[:-1] if entries[-1:] == [""] else entries)]
-    whole, title = parts[0] if parts else "", ""
-    if selector is not None:
-        parts = parts if _MAY_BE_ROOT.search(selector) else parts[1:]
-    elif len(parts) > 1:
-        title, parts = parts[0], parts[-1:]
-        title = re.sub(r"\\([*_])", r"\1", title) if format == "markdown" else title
-        whole = f"{title}\n{parts[0][: _CHALLENGE_MAX_CHARS * 8]}"
-    if format == "html":
-        found = _TITLE.search(whole, 0, _MARKUP_MAX_CHARS)
-        title = html.unescape(found[1]) if found else ""
-    binary = bool(_SIGNATURE.search(whole, 0, 30)) or whole.count("\ufffd", 0, 1000) > 250
-    return Page(parts, " ".join(title[:1000].split()), _is_challenge(whole, format), binary)
-
-
-def _is_challenge(whole: str, format: str) -> bool:
-    if format == "html" and len(whole) <= _MARKUP_MAX_CHARS:
+def is_challenge(whole: str, *, markup: bool) -> bool:
+    if markup and len(whole) <= _MARKUP_MAX_CHARS:
         whole = html.unescape(_UNSEEN.sub("\n", whole))
     if len(whole) > _CHALLENGE_MAX_CHARS * 8:
         return False
     return len("".join(whole.split())) <= _CHALLENGE_MAX_CHARS and bool(_CHALLENGE.search(whole))
+
+
+def as_title(text: str) -> str:
+    return " ".join(text[:TITLE_MAX_CHARS].split())
+
+
+def failure_in(said: str) -> Failure:
+    """Of the text of an error that Scrapling, curl or the browser raised."""
+    if "Download is starting" in said:
+        return bodies.not_text()
+    if re.search(r"executable (doesn't exist|path)", said, re.IGNORECASE):
+        remedy = "install Chromium, or run `scrapling install`"
+        return unavailable(f"scrapling has no browser; {remedy}\n{said}")
+    late = re.search(r"curl: \(28\)|Timeout \d+ms exceeded", said)
+    return Failure(Kind.TIMEOUT if late else Kind.UNAVAILABLE, f"scrapling failed: {said.strip()}")

@@ -16,25 +16,27 @@ import struct
 from asyncio import StreamReader, StreamWriter
 from collections.abc import AsyncIterator, Collection
 
+from atenea.providers.web import bodies
 from atenea.providers.web.gate import Endpoint, Gate, endpoint_of
-from atenea_wire.failure import Failure, Kind, denied, invalid, unavailable
+from atenea_wire.failure import Failure, Kind, denied, unavailable
 
 _CONNECTIONS_MAX = 256
-_CARRIED_MAX_BYTES = 32 << 20  # By one connection, in one direction
+_CARRIED_MAX_BYTES = bodies.MAX_BYTES + (1 << 20)  # By one connection, with headers and framing
 _CONNECT_TIMEOUT_S = 10.0
 _CHUNK_BYTES = 1 << 18
 _END = b"\r\n\r\n"
 _HOP_BY_HOP = (b"proxy-", b"connection:", b"keep-alive:")
 _AFTER_AUTHORITY = re.compile(rb"http://[^/?#]*/?(.*)", re.IGNORECASE)
+_AT_THE_PROXY = re.compile("tunnel|proxy", re.IGNORECASE)
 
 
 class Proxy:
     def __init__(self, gate: Gate, only: Collection[str] | None) -> None:
         self.url = ""
-        self.reached: set[Endpoint] = set()
+        self._reached = False
         self.turned_back: dict[Endpoint, Failure] = {}
         self.overflow: Failure | None = None
-        self._gate, self._only = gate, only
+        self.gate, self._only = gate, only
         self._user = f"atenea:{os.urandom(16).hex()}"
         self._credential = base64.b64encode(self._user.encode())
         self._tasks: set[asyncio.Task[None]] = set()
@@ -59,6 +61,28 @@ class Proxy:
     async def probe(self, endpoint: Endpoint) -> None:
         """Raises the `Failure` that a far side would run into."""
         (await self._connect(endpoint))[1].close()
+
+    async def vouch(self, url: str, status: int) -> None:
+        """Raises `Failure` unless a far side that ended there has a page, and got it from here."""
+        try:
+            landed = endpoint_of(url)
+        except Failure:
+            raise unavailable(f"scrapling ended at {url[:100]!r}, which is no page") from None
+        if status in (403, 502) and (failure := self.turned_back.get(landed)):
+            raise failure
+        if self.gate.restricts and not self._reached:
+            await self.gate.admit(landed.host)
+            raise unavailable("scrapling did not use the gate's proxy, so its answer is withheld")
+
+    def cause(self, url: str, said: str | None) -> Failure | None:
+        """What the proxy knows of why a far side failed on `url`, given its words if it had any."""
+        failures = list(self.turned_back.values())
+        if self.overflow or not failures:
+            return self.overflow
+        if said is not None and not _AT_THE_PROXY.search(said.replace(url, "")):
+            return None
+        refusals = [each for each in failures if each.kind is Kind.PERMISSION_DENIED]
+        return self.turned_back.get(endpoint_of(url)) or (refusals or failures)[-1]
 
     def _accept(self, reader: StreamReader, writer: StreamWriter) -> None:
         if len(self._tasks) >= _CONNECTIONS_MAX:
@@ -90,7 +114,7 @@ class Proxy:
                 self.turned_back[endpoint] = failure
                 writer.write(_reply(403 if failure.kind is Kind.PERMISSION_DENIED else 502))
                 return
-            self.reached.add(endpoint)
+            self._reached = True
             if tunnel:
                 writer.write(b"HTTP/1.1 200 OK" + _END)
             else:
@@ -113,7 +137,7 @@ class Proxy:
         host, port = endpoint
         if self._only is not None and host not in self._only:
             raise denied(f"{host} is not the host that the crawl started on")
-        addresses = await self._gate.admit(host)
+        addresses = await self.gate.admit(host)
         for address in addresses:
             try:
                 async with asyncio.timeout(max(2, _CONNECT_TIMEOUT_S / len(addresses))):
@@ -126,8 +150,9 @@ class Proxy:
         carried = 0
         with contextlib.suppress(OSError, RuntimeError), contextlib.closing(sink):
             while data := await source.read(_CHUNK_BYTES):
-                if (carried := carried + len(data)) > _CARRIED_MAX_BYTES:
-                    self.overflow = invalid(f"a download is over {_CARRIED_MAX_BYTES >> 20} MiB")
+                # A crawl sends many pages down one connection, and bounds each itself.
+                if (carried := carried + len(data)) > _CARRIED_MAX_BYTES and not self._only:
+                    self.overflow = bodies.too_large()
                     # With a reset, since an orderly end could pass for the end of the page.
                     linger = socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
                     sink.get_extra_info("socket").setsockopt(*linger)

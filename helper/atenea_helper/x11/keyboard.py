@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from Xlib import XK, X
-from Xlib.ext import xtest
+from Xlib import XK, X, error
+from Xlib.ext import xinput, xtest
 
 from atenea_helper.x11.windows import Screen, Window
 from atenea_wire.failure import denied, invalid
@@ -21,6 +21,7 @@ _NAMES = {
     "pagedown": "Next",
 }
 LEAVING = (XK.XK_Return, XK.XK_Tab, XK.XK_Escape)  # These put nothing into a field.
+_OF_THE_SERVER = {XK.XK_BackSpace, *range(XK.XK_F1, XK.XK_F12 + 1)}  # With Ctrl and Alt
 _GROUP_MASK = 0x6000  # Of the state: a layout other than the first is in use.
 
 
@@ -38,6 +39,8 @@ def keysym_of(key: str) -> int:
 
 def press(screen: Screen, window: Window, keysyms: Sequence[int], held: Sequence[str] = ()) -> None:
     """A symbol that is on no key borrows an unused one, until the application has read it."""
+    if {"ctrl", "alt"} <= set(held) and not _OF_THE_SERVER.isdisjoint(keysyms):
+        raise denied("the X server takes that key as a shortcut, to end or to leave the session")
     display, first = screen.display, screen.display.display.info.min_keycode
     rows = display.get_keyboard_mapping(first, display.display.info.max_keycode - first + 1)
     state = screen.root.query_pointer().mask
@@ -64,6 +67,8 @@ def press(screen: Screen, window: Window, keysyms: Sequence[int], held: Sequence
     shift = [] if "shift" in held else [code_of("Shift_L")]
     caps_lock = [code_of("Caps_Lock")] if state & X.LockMask else []
     for run, borrowed in _runs(keysyms, set(keys), unused):
+        found = [keys.get(keysym) or (borrowed[keysym], False) for keysym in run]
+        strokes = [(*modifiers, *shift * shifted, code) for code, shifted in found]
         try:
             for keysym, code in borrowed.items():
                 display.change_keyboard_mapping(code, [(keysym, keysym)])
@@ -72,17 +77,44 @@ def press(screen: Screen, window: Window, keysyms: Sequence[int], held: Sequence
                     raise denied(f"{window.names[1]} does not have the keyboard's focus")
                 if screen.keyboard_is_seized(window):
                     raise denied("another application has seized the keyboard, as a lock does")
-                stroke(*caps_lock)
-                for keysym in run:
-                    code, shifted = keys.get(keysym) or (borrowed[keysym], False)
-                    stroke(*modifiers, *shift * shifted, code)
-                stroke(*caps_lock)
+                if _is_a_shortcut(screen, strokes, state & 0xFF & ~X.LockMask):
+                    raise denied(
+                        "the window manager or another program takes that key as a shortcut, so "
+                        f"it would act outside {window.names[1]}"
+                    )
+                for codes in (caps_lock, *strokes, caps_lock):
+                    stroke(*codes)
             if borrowed:
                 screen.settle(window)
         finally:
             for code in borrowed.values():
                 display.change_keyboard_mapping(code, [(X.NoSymbol, X.NoSymbol)])
             display.sync()
+
+
+def _is_a_shortcut(screen: Screen, strokes: Iterable[Sequence[int]], state: int) -> bool:
+    """Whether a client has reserved one of these presses. X tells only by refusing a second claim.
+
+    The core protocol and XInput 2 keep their claims apart, so both are asked.
+    """
+    display, presses = screen.display, set()
+    masks = {c: 1 << bit for bit, row in enumerate(display.get_modifier_mapping()) for c in row}
+    for codes in set(map(tuple, strokes)):
+        held = state
+        for code in codes:
+            presses.add((code, held))
+            held |= masks.get(code, 0)
+    refusal, taken, mode = error.CatchError(error.BadAccess), False, X.GrabModeAsync
+    for window in (*screen.lineage(display.get_input_focus().focus), screen.root):
+        for code, held in presses:
+            window.grab_key(code, held, False, mode, mode, onerror=refusal)
+            window.ungrab_key(code, held)
+            if display.has_extension(xinput.extname):
+                claim = (xinput.AllDevices, X.CurrentTime, code, mode, mode, False, 0, [held])
+                taken |= bool(window.xinput_grab_keycode(*claim).modifiers)
+                window.xinput_ungrab_keycode(xinput.AllDevices, code, [held])
+    display.sync()
+    return taken or bool(refusal.get_error())
 
 
 def _runs(

@@ -140,11 +140,14 @@ class Screen:
 
     def owns(self, window: Window, target: Any) -> bool:
         """Whether `target`, a window at any depth, is in one of this application's."""
-        lineage = set()
-        while target and not isinstance(target, int) and target != self.root:
-            lineage.add(target.id)
-            target = target.query_tree().parent
+        lineage = {each.id for each in self.lineage(target)}
         return any(w.own.id in lineage and self.is_kin(window, w) for w in self.windows())
+
+    def lineage(self, target: Any) -> Iterator[Any]:
+        """It, and the windows that hold it, short of the root."""
+        while target and not isinstance(target, int) and target != self.root:
+            yield target
+            target = target.query_tree().parent
 
     def at_pointer(self) -> Any:
         window = self.root

@@ -1,0 +1,55 @@
+"""Telling what a body is, and a challenge from a page."""
+
+import random
+
+import pytest
+
+from atenea.providers.web import bodies
+from atenea.providers.web.pages import is_challenge
+from atenea_wire.failure import Failure
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "content_type", "form"),
+    [
+        ("<meta charset='Shift_JIS'>日本語①", "cp932", "text/html", "html"),
+        ('<meta content="text/html; charset=koi8-r">да', "koi8-r", "text/html", "html"),
+        ("<!-- <meta charset=koi8-r> -->é", "utf-8", "text/html", "html"),
+        ("<meta charset=koi8-r>é", "utf-8", "TEXT/HTML; Charset=UTF-8", "html"),
+        ("<meta charset=utf-16>é", "utf-8", "text/html; charset=rot13", "html"),
+        ("<!DOCTYPE html>é", "utf-8-sig", "", "html"),
+        ("<?xml version='1.0' encoding='koi8-r'?><a>да</a>", "koi8-r", "image/svg+xml", "xml"),
+        ("<meta charset=koi8-r>é", "utf-8", "text/plain", "text"),
+        ("[1] is a note", "utf-8", "text/html", "html"),
+        (' [{"a": "<b>"}]', "utf-8", "text/html", "text"),
+        ("5 € crème\r\n", "cp1252", "video/mp2t", "text"),
+        ("wide", "utf-16", "text/plain; charset=utf-8", "text"),
+        ("\x1b[1ma log\x1b[0m\x08", "utf-8", "", "text"),
+        ("", "utf-8", "", "text"),
+    ],
+)
+def test_a_body_is_read_in_its_own_encoding(text, encoding, content_type, form):
+    assert bodies.read(text.encode(encoding), content_type)[:2] == (form, text)
+
+
+def test_any_bytes_are_text_or_are_refused():
+    dice = random.Random(7)
+    for data in (b"%PDF-1.7", dice.randbytes(500), b"a" * 99 + bytes(400)):
+        with pytest.raises(Failure, match="not text"):
+            bodies.read(data, "text/html")
+    words = b"<meta |charset=|utf-16|idna|hex|utf-7|+2AA-|\xff\xfe|\x00|<!--|[|{|\xed\xa0\x80|'"
+    for _ in range(1000):
+        data, name = (b"".join(dice.choices(words.split(b"|"), k=k)) for k in (6, 1))
+        try:
+            bodies.read(data, f"text/html; charset={name.decode('latin1')}").text.encode()
+        except Failure as failure:
+            assert "not text" in failure.message
+
+
+def test_a_challenge_is_told_from_a_page_that_speaks_of_one():
+    assert is_challenge("Just a moment...\nshop.test", markup=False)
+    assert is_challenge(f"<script>{'x' * 50_000}</script><p>Checking your browser", markup=True)
+    assert not is_challenge("Checking your browser, explained " + "words " * 1000, markup=False)
+    assert not is_challenge("Just a moment ago it rained", markup=False)
+    assert not is_challenge("<" * 200_000, markup=True)
+    assert not is_challenge("", markup=False)
