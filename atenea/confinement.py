@@ -33,8 +33,9 @@ def is_sensitive(relative: str, patterns: tuple[str, ...]) -> bool:
     """Whether a pattern covers this root-relative path, or a directory above it.
 
     A pattern without a slash is matched against names, and one with a slash against the path
-    from the root. Case is ignored.
+    from the root. Case is ignored, and so is how an accent is composed.
     """
+    relative = relative if relative.isascii() else _composed(relative)
     directory, _, name = relative.rpartition("/")
     names, paths, covered = _within(directory, patterns)
     return covered or bool(names.match(name) or (paths and paths.match(relative)))
@@ -52,7 +53,7 @@ def _within(
 def _compiled(patterns: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str] | None]:
     names, paths = [], []
     for written in patterns:
-        pattern = written.rstrip("/")
+        pattern = (written if written.isascii() else _composed(written)).rstrip("/")
         if "/" not in pattern:
             names.append(pattern)
             continue
@@ -61,6 +62,12 @@ def _compiled(patterns: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[st
         for form in (pattern[1:], pattern.replace("/**/", "/")[1:]):
             paths += [form, f"{form}/*"]
     return _any_of(names), _any_of(paths) if paths else None
+
+
+def _composed(text: str) -> str:
+    import unicodedata
+
+    return unicodedata.normalize("NFC", text)
 
 
 def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:

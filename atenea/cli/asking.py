@@ -9,33 +9,35 @@ from atenea.cli import work
 from atenea_wire.failure import denied, invalid
 
 _PAYLOAD_MAX_BYTES = 16 << 20
-_FLAGS = {"ask": ("json", "trace"), "select": ("json",), "metrics": ("json",)}
-_OPTIONS = {
-    "ask": ("repo", "prefer", "set", "allow"),
-    "select": ("repo", "prefer"),
-    "metrics": ("capability", "implementation", "repository"),
+# For each command: the field that its argument fills, its flags, and its options
+_FORMS = {
+    "ask": ("capability", ("json", "trace"), ("repo", "prefer", "set", "allow")),
+    "task": ("text", ("json", "trace"), ("allow",)),
+    "select": ("capability", ("json",), ("repo", "prefer")),
+    "catalog": ("capability", ("json",), ()),
+    "metrics": (None, ("json",), ("capability", "implementation", "repository")),
 }
 _REPEATED = ("set", "allow")
 
 
 def shortcut(config: str | None, words: list[str]) -> int | None:
-    """Takes the usual forms of `ask`, `select` and `metrics`. Anything else is typer's to judge."""
+    """Takes the usual forms of the commands above. Anything else is typer's to judge."""
     command, rest = words[0], iter(words[1:])
+    lacking, flags, options = _FORMS[command]
     fields: dict[str, Any] = {}
-    lacks_name = command != "metrics"
     for word in rest:
         name, equals, text = word.removeprefix("--").partition("=")
-        if not word.startswith("-") and lacks_name:
-            fields["capability"], lacks_name = word, False
-        elif word.startswith("--") and name in _FLAGS[command] and not equals:
+        if not word.startswith("-") and lacking:
+            fields[lacking], lacking = word, None
+        elif word.startswith("--") and name in flags and not equals:
             fields[name] = True
-        elif word.startswith("--") and name in _OPTIONS[command]:
+        elif word.startswith("--") and name in options:
             if (value := text if equals else next(rest, None)) is None:
                 return None
             fields[name] = [*fields.get(name, ()), value] if name in _REPEATED else value
         else:
             return None
-    return None if lacks_name else send(config, command, **fields)
+    return None if lacking and command != "catalog" else send(config, command, **fields)
 
 
 def send(config: str | None, op: str, **fields: Any) -> int:

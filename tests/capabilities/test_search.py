@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 import outside
+from atenea.confinement import is_sensitive
 from atenea.providers import local, omp
 from atenea.providers.contract import Question, Ran
 from atenea.settings.repositories import Repository
@@ -193,6 +194,7 @@ def test_both_engines_read_ignore_files_alike(tmp_path, seed):
     chance = random.Random(seed)
     names = ["a", "b", "ab", "a.c", ".d", "x y"]
     globs = [*names, "*", "**", "?", "*.c", "[ab]", "[!a]*", "{a,b}", "a*", r"\a", "[", "a**"]
+    globs += ["**.c", "**y"]
 
     def rules():
         return "".join(
@@ -218,10 +220,16 @@ def test_both_engines_read_ignore_files_alike(tmp_path, seed):
 
 def test_a_scope_obeys_the_ignore_files_above_it(tmp_path):
     files = dict.fromkeys(("src/a", "src/gen/b", "src/deep/c.log", "src/deep/d"), "needle")
-    root = repository(tmp_path / "repo", files | {".gitignore": "/src/gen\nsrc/deep/*.log\n"})
+    root = repository(tmp_path / "repo", files | {".gitignore": "/src/gen\nsrc/deep/*.log\n/**d\n"})
     found = places(both(root, query="needle", scope=["src"]))
     assert found == [("src/a", 1, 1), ("src/deep/d", 1, 1)]
     assert places(both(root, query="needle", scope=["src/deep"])) == found[1:]
+
+
+def test_a_sensitive_pattern_holds_however_its_accents_are_composed():
+    composed, decomposed = "cl\u00e9", "cle\u0301"
+    for name, pattern in ((composed, decomposed), (decomposed, composed)):
+        assert is_sensitive(f"a/{name}/b", (pattern,)) and is_sensitive(name, (f"/{pattern}",))
 
 
 def test_an_ignore_pattern_cannot_stall_a_search(tmp_path):

@@ -12,7 +12,9 @@ import re2
 
 from atenea import paths
 
-_TOKEN = re.compile(rb"\\.|\[[!^]?\]?[^\]]*\]|(?<![^/])\*\*(?:/|\Z)|\*+|.", re.DOTALL)
+_TOKEN = re.compile(
+    rb"\\.|\[[!^]?\]?[^\]]*\]|(?<![^/])\*\*(?:/|(?P<everything>\Z))|\*+|.", re.DOTALL
+)
 _EXCLUDES = re.compile(rb"^\s*excludesfile\s*=\s*\"?(.+?)\"?\s*$", re.IGNORECASE | re.MULTILINE)
 _FILES = (b".rgignore", b".ignore", b".gitignore")  # Strongest first
 _MARKERS = frozenset((*_FILES, b".git"))
@@ -59,16 +61,19 @@ def _rule(line: bytes) -> tuple[bytes, bool, bool] | None:
 
 def _translate(glob: bytes) -> bytes:
     parts, choosing = [], False
-    for token in _TOKEN.findall(glob):
+    for match in _TOKEN.finditer(glob):
+        token = match[0]
         if token == b"**/":
             parts.append(b"(?:.*/)?")
-        elif token == b"**" and (not parts or parts[-1].endswith((b"/", b"/)?"))):
+        elif match["everything"] is not None:
             parts.append(b".+")
         elif token.startswith(b"*"):
             parts.append(b"[^/]*")
         elif token in (b"?", b"{") or (choosing and token in (b",", b"}")):
             parts.append({b"?": b"[^/]", b"{": b"(?:", b",": b"|", b"}": b")"}[token])
             choosing = token == b"{" or (choosing and token != b"}")
+        elif token == b"\\":  # It escapes nothing, so the line is void.
+            parts.append(b"(")
         elif token.startswith(b"["):
             negated = token[1:2] in (b"!", b"^")
             members = re.escape(token[1 + negated : -1]).replace(b"\\-", b"-")
