@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -26,6 +28,7 @@ _MODULES = {
     "about": ("version",),
 }
 _GROUPS = ("workflow", "config", "unit")  # These modules' commands are subcommands.
+_HELP = ["-h", "--help"]
 
 
 def _options(
@@ -48,7 +51,7 @@ def build(command: str | None = None) -> typer.Typer:
         invoke_without_command=True,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+        context_settings={"help_option_names": _HELP, "max_content_width": 100},
     )
     needed = [module for module, commands in _MODULES.items() if command in commands]
     for module in needed or _MODULES:
@@ -59,7 +62,9 @@ def build(command: str | None = None) -> typer.Typer:
 
 def run(words: list[str]) -> int:
     config, words = _take_config(words)
+    words = ["version"] if words == ["--version"] else words
     root = typer.main.get_command(build(words[0] if words else None))
+    _spare_pydantic(root)
     try:
         code = root.main([*config, *_double_dashes(root, words)], "atenea", standalone_mode=False)
     except typer.Abort:
@@ -76,6 +81,31 @@ def run(words: list[str]) -> int:
         code = leaving.code
     sys.stdout.flush()
     return code if isinstance(code, int) else 0
+
+
+class _Checker:
+    """Typer imports pydantic to check any value, which doubles the time of a command.
+
+    Plain text and defaults need no check. The tests compare this with typer's own for every flag.
+    """
+
+    def __init__(self, typers_own: Callable[[], Any]) -> None:
+        self._typers_own = typers_own
+
+    def coerce(self, value: Any, param: Any, ctx: typer.Context) -> Any:
+        annotation = param.type_descriptor.annotation
+        if value is None or value is param.default or annotation is str:
+            return value
+        if annotation == list[str]:
+            return list(value)
+        return self._typers_own().coerce(value, param=param, ctx=ctx)
+
+
+def _spare_pydantic(command: Any) -> None:
+    for param in command.get_params(typer.Context(command, help_option_names=_HELP)):
+        param.get_runtime_param = partial(_Checker, param.get_runtime_param)
+    for below in getattr(command, "commands", {}).values():
+        _spare_pydantic(below)
 
 
 def _take_config(words: list[str]) -> tuple[list[str], list[str]]:

@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import typer
 
 from atenea import names
 from atenea.cli import app, main, thin
@@ -64,9 +65,33 @@ def test_frequent_commands_import_only_pyzmq_and_the_core_never_imports_typer(at
         imported = atenea(*words).stderr.split()
         assert "zmq" in imported
         assert not {"typer", "msgspec", "asyncio", "tomli"} & set(imported)
+    for words in (["version"], ["traces"], ["signal", "CONT", "a"]):
+        imported = atenea(*words).stderr.split()
+        assert "typer" in imported and "pydantic" not in imported
     imported = (atenea.home / "service.out").read_text().split()
     assert "uvloop" in imported
     assert not {"typer", "rich", "aiohttp", "duckdb"} & set(imported)
+
+
+def test_sparing_pydantic_changes_no_value():
+    def outcome(param, value):
+        try:
+            return param.get_runtime_param().coerce(value, param=param, ctx=None)
+        except typer.BadParameter as error:
+            return error.message
+
+    def outcomes(command):
+        for param in command.params:
+            for text in ("", " a\udce9 ", "7", "-1"):
+                yield outcome(param, (text, "b") if param.multiple or param.nargs < 0 else text)
+            yield outcome(param, param.default)
+        for below in getattr(command, "commands", {}).values():
+            yield from outcomes(below)
+
+    root = typer.main.get_command(app.build())
+    checked = list(outcomes(root))
+    app._spare_pydantic(root)
+    assert list(outcomes(root)) == checked
 
 
 KNOWN = [
@@ -181,6 +206,7 @@ def test_config_show_fills_in_defaults_hides_values_and_loads_again(atenea):
 def test_version_names_the_release_and_the_contract(atenea):
     assert atenea("version").stdout.split()[::2] == list(atenea.json("version"))
     assert atenea.json("version")["contract"] == "3.6.0"
+    assert atenea("--version").stdout.startswith("atenea ")
 
 
 def test_bash_completes_commands_and_names(atenea):
