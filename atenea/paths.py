@@ -1,6 +1,8 @@
-"""Where Atenea keeps things. On the thin client's path, so it imports only `os`."""
+"""Where Atenea keeps things. On the thin client's path, so it imports next to nothing."""
 
 import os
+
+from atenea_wire.failure import invalid
 
 SETTINGS_IN_FORCE = "settings-path"  # In a tree's run directory; empty for the built-in ones
 
@@ -8,7 +10,15 @@ SETTINGS_IN_FORCE = "settings-path"  # In a tree's run directory; empty for the 
 def _xdg(variable: str, fallback: str) -> str:
     # The XDG specification says to ignore a relative value.
     value = os.environ.get(variable, "")
-    return value if os.path.isabs(value) else os.path.expanduser(fallback)
+    found = value if os.path.isabs(value) else os.path.expanduser(fallback)
+    return _as_text(found, f"set {variable} to another directory")
+
+
+def _as_text(path: str, advice: str) -> str:
+    """These paths go into messages, stores and the systemd unit, none of which holds bytes."""
+    if path.encode(errors="replace").decode() != path:
+        raise invalid(f"the path {path} is not UTF-8; {advice}")
+    return path
 
 
 def config_home() -> str:
@@ -22,7 +32,7 @@ def default_settings() -> str:
 def named_settings(flag: str | None) -> str | None:
     """The file that `--config` or ATENEA_CONFIG names, if either does."""
     named = flag or os.environ.get("ATENEA_CONFIG")
-    return os.path.abspath(os.path.expanduser(named)) if named else None
+    return _as_text(os.path.abspath(os.path.expanduser(named)), "rename it") if named else None
 
 
 def state(*parts: str) -> str:
