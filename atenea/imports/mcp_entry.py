@@ -32,7 +32,6 @@ _WHY_NOT = {
     **dict.fromkeys(("autoApprove", "alwaysAllow", "trust"), _GRANTS_NOTHING),
     "default_tools_approval_mode": _GRANTS_NOTHING,
     "timeout": 'clients disagree on its unit; write one such as timeout = "60s"',
-    "envFile": "put its variables in `env`, or in the service's environment",
 }
 _TIMEOUTS = {"startup_timeout_sec": "ready_timeout", "tool_timeout_sec": "timeout"}
 _SHAPES = {str: "a string", bool: "true or false", float: "a number"}
@@ -81,6 +80,7 @@ class _Entry:
             self._url()
         else:
             raise NotCarried("it has neither a command nor a url")
+        self._env_file()
         self._limits()
         for key, value in self._left.items():
             if value not in ([], {}, ""):
@@ -89,7 +89,8 @@ class _Entry:
         for asked, variable in self._restater.inputs.items():
             block.notes.append(f"the input {asked} is not asked for, but read from {variable}")
         if needed := ", ".join(self._restater.needed):
-            block.notes.append(f"the service's environment must set {needed}")
+            file = "`env_file` or " if "env_file" in block.keys else ""
+            block.notes.append(f"{file}the service's environment must set {needed}")
         return block
 
     def _take(self, kind: type[T], *names: str) -> T | None:
@@ -190,6 +191,14 @@ class _Entry:
                 self._block.notes.append(
                     f"{key}.{name}: a literal that may be a secret was copied; consider ${{NAME}}"
                 )
+
+    def _env_file(self) -> None:
+        if written := self._take(str, "envFile"):
+            path = _against(filled(self._project or PROJECT), self._restater.text(written))
+            path = re.sub(r"^\$\{HOME\}(?=/)", "~", path)
+            if "${" in path or PROJECT in path:
+                raise NotCarried("its envFile has no fixed path; write one, and import it again")
+            self._block.keys["env_file"] = path
 
     def _limits(self) -> None:
         keys = self._block.keys

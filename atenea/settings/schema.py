@@ -80,3 +80,7 @@ class SettingsFile(Table, frozen=True):
     android: Android = Android()
     capability: tuple[Capability, ...] = ()
     implementation: tuple[Implementation, ...] = ()
+
+    def __post_init__(self) -> None:
+        if "desktop" in self.orchestrator.runners:
+            self.desktop.check_attached()

@@ -205,3 +205,12 @@ def test_a_probe_lists_tools_and_one_failure_sinks_nothing(atenea):
         "leaky": ("*",),
         "remote": ("other", "where"),
     }
+
+
+def test_an_env_file_is_carried_if_its_path_is_fixed(imported, tmp_path):
+    for written in (".env", "${workspaceFolder}/.env"):
+        server, _ = one(imported, {"command": "a", "envFile": written})
+        assert server.env_file == f"{tmp_path}/shop/.env"
+    assert one(imported, {"command": "a", "envFile": "${userHome}/e"})[0].env_file == "~/e"
+    server, notes = one(imported, {"command": "a", "envFile": "${env:WHERE}/e"})
+    assert server is None and "its envFile has no fixed path" in notes
