@@ -16,6 +16,7 @@ from atenea_wire.messages import Event
 
 HISTORY_MAX = 10_000
 _BATCH_S = 0.02
+_CALM_S = 10.0
 _COLOURS = {"ready": "green", "down": "red", "restarting": "amber", "refused": "red"}
 
 _Record = tuple[int, float, str, str, int | None, str | None]
@@ -23,7 +24,10 @@ Listener = Callable[[list[Event]], None]
 
 
 class EventLog(Observer):
-    def __init__(self) -> None:
+    def __init__(self, on_calm: Callable[[], object]) -> None:
+        """`on_calm` is called once after each burst of changes."""
+        self._on_calm = on_calm
+        self._is_calm = True
         # Tuples, and listeners served later, keep this off the path from a crash to its restart.
         self._history: deque[_Record] = deque(maxlen=HISTORY_MAX)
         self._pending: list[_Record] = []
@@ -33,6 +37,9 @@ class EventLog(Observer):
     def add(self, path: str, state: str, reason: str | None = None, pid: int | None = None) -> None:
         record = (next(self._serials), time.time(), path, state, pid, reason)
         self._history.append(record)
+        if self._is_calm:
+            self._is_calm = False
+            self._await_calm(0)
         if self._listeners:
             if not self._pending:
                 asyncio.get_running_loop().call_later(_BATCH_S, self.flush)
@@ -62,6 +69,13 @@ class EventLog(Observer):
 
     def incident(self, node: Node, detail: str) -> None:
         incidents.record("actor.fault", f"{node.path}: {detail}")
+
+    def _await_calm(self, serial: int) -> None:
+        if self._history[-1][0] == serial:
+            self._is_calm = True
+            self._on_calm()
+        else:
+            asyncio.get_running_loop().call_later(_CALM_S, self._await_calm, self._history[-1][0])
 
 
 def draw(event: Event, colour: bool) -> str:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+import re
+import stat
 import threading
 from collections.abc import Callable, Iterable
 
@@ -12,6 +14,9 @@ from collections.abc import Callable, Iterable
 _STEP_MS = 500
 _GROUPING_MAX_MS = 5000
 _LINKS_MAX = 40
+# A name that is not UTF-8 ends a watch, and takes the changes around it along.
+_UNREADABLE_NAME = re.compile('Unable to decode path "(.*)" to string')
+_ALIAS = re.compile(r"/proc/self/fd/\d+")
 
 
 class _Batch:
@@ -33,23 +38,39 @@ class _Batch:
             self._done.set()
 
     def _run(self) -> None:
-        from watchfiles._rust_notify import RustNotify  # Documented, and says when it is set up.
-
         polling = False
         while not self._done.is_set():
-            roots = [directory for directory in self.directories if os.path.isdir(directory)]
             try:
-                with contextlib.closing(
-                    RustNotify(roots, False, polling, _STEP_MS, self.recursive, True)
-                ) as notify:
-                    self._report(None)
-                    while isinstance(
-                        changes := notify.watch(_GROUPING_MAX_MS, _STEP_MS, 0, self._done), set
-                    ):
-                        self._report({path for _, path in changes})
-            except (OSError, RuntimeError):  # Out of inotify watches or instances.
-                self._done.wait(_STEP_MS / 1000 if polling else 0)
-                polling = True
+                with contextlib.ExitStack() as held:
+                    roots = filter(os.path.isdir, self.directories)
+                    self._watch({_in_utf8(root, held): root for root in roots}, polling)
+            except (OSError, ImportError, RuntimeError) as error:
+                # Out of inotify watches or instances, or else of something that will be back.
+                if polling or isinstance(error, FileNotFoundError | ImportError):
+                    self._done.wait(_STEP_MS / 1000)
+                else:
+                    polling = True
+
+    def _watch(self, roots: dict[str, str], polling: bool) -> None:
+        """`roots` has each directory under the name by which it is watched."""
+        from watchfiles._rust_notify import RustNotify  # Documented, and says when it is set up.
+
+        def real(path: str) -> str:
+            alias = _ALIAS.match(path)
+            return roots.get(alias[0], alias[0]) + path[alias.end() :] if alias else path
+
+        notify = RustNotify(list(roots), False, polling, _STEP_MS, self.recursive, True)
+        with contextlib.closing(notify):
+            self._report(None)
+            try:
+                while isinstance(
+                    changes := notify.watch(_GROUPING_MAX_MS, _STEP_MS, 0, self._done), set
+                ):
+                    self._report({real(path) for _, path in changes})
+            except RuntimeError as error:
+                if not (unreadable := _UNREADABLE_NAME.match(str(error))):
+                    raise
+                self._report({real(unreadable[1])})
 
     def _report(self, paths: set[str] | None) -> None:
         self._loop.call_soon_threadsafe(self._deliver, paths)
@@ -98,9 +119,10 @@ class PathWatch:
 
     def notice(self, changed: set[str] | None) -> None:
         if changed is None:
-            if self._survey() != (self._entries, self._trees):  # It moved as we were setting up.
+            missed = [path for path, seen in self._versions.items() if _version(path) != seen]
+            if missed or self._survey() != (self._entries, self._trees):  # While nobody looked
                 self._aim()
-            self._on_change(None)
+            self._on_change(min(missed, default=None))
         elif hits := changed & self._entries:
             self._aim()  # It may be another directory now, or a link to somewhere else.
             self._on_change(min(hits))
@@ -118,6 +140,7 @@ class PathWatch:
     def _aim(self) -> None:
         self.close()
         self._entries, self._trees = self._survey()
+        self._versions = {path: _version(path) for path in self._entries}
         self._batches = [self._watches.join(self, map(os.path.dirname, self._entries), False)]
         if self._trees:
             self._batches.append(self._watches.join(self, self._trees, True))
@@ -148,3 +171,23 @@ def _deciding_entries(path: str) -> list[str]:
             reached = os.sep if os.path.isabs(target) else reached
             parts = target.split(os.sep) + parts
     return [*entries, reached]
+
+
+def _in_utf8(directory: str, held: contextlib.ExitStack) -> str:
+    """A name for it that watchfiles can take."""
+    with contextlib.suppress(UnicodeEncodeError):
+        return directory.encode().decode()
+    held.callback(os.close, fd := os.open(directory, os.O_PATH))
+    return f"/proc/self/fd/{fd}"
+
+
+def _version(path: str) -> tuple[int, int, int] | None:
+    """A directory's own time changes with its contents, which is for its tree's watch to judge."""
+    try:
+        found = os.lstat(path)
+    except OSError:
+        return None
+    is_directory = stat.S_ISDIR(found.st_mode)
+    return (
+        (found.st_ino, 0, 0) if is_directory else (found.st_ino, found.st_mtime_ns, found.st_size)
+    )

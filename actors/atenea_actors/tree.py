@@ -115,7 +115,7 @@ def serve(
     linux.leave_descriptors_to_other_threads()
     os.chdir("/")  # Or the directory that it was started in could never be unmounted.
     _note_recovery(tenure)
-    events = EventLog()
+    events = EventLog(on_calm=_shrink)
     screen = Console() if console else None
     if screen:
         events.listen(screen.show)
@@ -148,6 +148,11 @@ def serve(
         screen.close()
     door.close()
     return code
+
+
+def _shrink() -> None:
+    gc.collect()
+    linux.return_free_memory()
 
 
 def _note_recovery(tenure: Tenure) -> None:

@@ -98,9 +98,10 @@ def _steps(name: str) -> list[str]:
     from atenea.store import runs, traces_db
 
     run, _, step = name.removeprefix("workflows/").partition("/")
+    named = None
     with traces_db.opened() as db:
         try:
-            candidates, pattern = [runs.header(db, run)], step or "*"
+            candidates, pattern = [named := runs.header(db, run)], step or "*"
         except Failure:
             candidates, pattern = runs.newest(db, _RUNS_SEARCHED), name
         for header in candidates:
@@ -109,6 +110,10 @@ def _steps(name: str) -> list[str]:
                 [s.id for s in graph.steps], pattern
             ):
                 return [f"workflows/{header.id}/{found}" for found in ids]
+    if named:
+        from atenea.workflow.compiler import step_ids
+
+        step_ids(graph, [step])  # Which says what it may have meant.
     return []
 
 

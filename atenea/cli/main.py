@@ -28,6 +28,9 @@ _SHORTCUTS = {
     "agent": "agent",
     "workflow run": "workflow",
     "workflow show": "workflow",
+    "workflow status": "workflow",
+    "workflow resume": "workflow",
+    "workflow cancel": "workflow",
 }
 _SHORT_FLAGS = {"-f": "--follow", "-n": "--lines", "-t": "--timestamps"}
 # The modules of these read the words themselves.
@@ -58,6 +61,10 @@ def report_errors(command: Callable[..., int], *arguments: object) -> int:
         return 0  # As in `atenea logs web | head`: the reader has all that it wants.
     except Failure as refusal:
         failure = refusal
+    except UnicodeEncodeError as error:  # From an argument, a path or a variable
+        before = error.object[: error.start].rpartition('"')[2][-60:]
+        word = before + error.object[error.start :].partition('"')[0][:20]
+        failure = Failure(Kind.INVALID_INPUT, f'"{word}" is not UTF-8 text')
     except Exception as error:
         from atenea.store import incidents
 

@@ -31,7 +31,13 @@ class _Line(NamedTuple):
 
 def as_json(value: object) -> str:
     """One line. A terminal obeys C1 controls, which JSON does not escape by itself."""
-    text = msgspec.json.encode(value).decode()
+    try:
+        text = msgspec.json.encode(value).decode()
+    except UnicodeEncodeError:  # A path or a variable that is not UTF-8
+        import json
+
+        text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))
+        text = text.translate(dict.fromkeys(range(0xD800, 0xE000), "\ufffd"))
     if not text.isascii():
         text = text.translate({code: f"\\u{code:04x}" for code in range(0x80, 0xA0)})
     return text + "\n"

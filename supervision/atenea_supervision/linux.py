@@ -22,6 +22,7 @@ backfill.supply()
 RLIMIT_LOCKS = 10
 _PR_SET_CHILD_SUBREAPER = 36
 _SYS_CLOSE_RANGE, _CLOSE_RANGE_UNSHARE = 436, 2
+_PAGE_BYTES, _TICKS_PER_S = os.sysconf("SC_PAGE_SIZE"), os.sysconf("SC_CLK_TCK")
 _LOCKS_LINE = b"Max file locks"
 _FLOCK = struct.Struct("hhqqi4x")
 
@@ -42,6 +43,14 @@ def leave_descriptors_to_other_threads() -> None:
 
     none = ctypes.c_uint(-1)  # Containers refuse `unshare`, and allow this way to the same end.
     ctypes.CDLL(None).syscall(_SYS_CLOSE_RANGE, none, none, _CLOSE_RANGE_UNSHARE)
+
+
+def return_free_memory() -> None:
+    """glibc keeps what was freed in the middle of its heaps. musl has no such call, or need."""
+    import ctypes
+
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def boot_id() -> str:
@@ -97,6 +106,13 @@ def birth(pid: int) -> int:
     """When it started, in ticks since the boot. 0 if it is gone."""
     fields = _stat(pid)
     return int(fields[19]) if fields else 0
+
+
+def footprint(pid: int) -> tuple[int, float]:
+    """Its resident bytes, and the seconds of CPU of it and of the children that it has reaped."""
+    if not (fields := _stat(pid)):
+        return 0, 0.0
+    return int(fields[21]) * _PAGE_BYTES, sum(map(int, fields[11:15])) / _TICKS_PER_S
 
 
 def is_alive(pid: int) -> bool:

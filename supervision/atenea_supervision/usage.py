@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
+from atenea_supervision import linux
 from atenea_supervision.child import Child
 
 _WINDOW_MIN_S = 0.5  # The kernel counts CPU in steps of 10 ms, so less says little.
@@ -25,14 +26,8 @@ _baselines: WeakKeyDictionary[Child, Usage] = WeakKeyDictionary()
 
 
 def measure(child: Child, orphans: dict[int, list[int]]) -> Usage:
-    import psutil
-
-    memory_bytes, cpu_s = 0, 0.0
-    for pid in child.members(orphans):
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(pid)
-            memory_bytes += process.memory_info().rss
-            cpu_s += sum(process.cpu_times()[:4])  # Its own, and that of children it has reaped.
+    each = [linux.footprint(pid) for pid in child.members(orphans)]
+    memory_bytes, cpu_s = sum(size for size, _ in each), sum(used_s for _, used_s in each)
     now_s = time.monotonic()
     before = _baselines.get(child)
     if before and now_s - before.at_s < _WINDOW_MIN_S:
@@ -43,22 +38,15 @@ def measure(child: Child, orphans: dict[int, list[int]]) -> Usage:
     return _baselines[child]
 
 
-def memory_above(pids: Iterable[int], limit_bytes: int) -> int | None:
+def memory_above(pids: Collection[int], limit_bytes: int) -> int | None:
     """What these processes use, if it is above the limit. Pages that they share count once."""
+    # The resident size is cheap to read and never too low, so it settles the usual case.
+    if sum(linux.footprint(pid)[0] for pid in pids) <= limit_bytes:
+        return None
     import psutil
 
-    def total(proportional: bool) -> int:
-        used = 0
-        for pid in pids:
-            with contextlib.suppress(psutil.Error):
-                process = psutil.Process(pid)
-                used += (
-                    process.memory_full_info().pss if proportional else process.memory_info().rss
-                )
-        return used
-
-    # The resident size is cheap to read and never too low, so it settles the usual case.
-    if total(proportional=False) <= limit_bytes:
-        return None
-    used = total(proportional=True)
+    used = 0
+    for pid in pids:
+        with contextlib.suppress(psutil.Error):
+            used += psutil.Process(pid).memory_full_info().pss
     return used if used > limit_bytes else None

@@ -147,7 +147,7 @@ def test_more_logs_than_descriptors_are_merged(atenea):
     folder = atenea.state / "logs/workflows/run"
     folder.mkdir(parents=True)
     for number in range(700):
-        at_s = 1_700_000_000 + number * 7 % 700 * 10
+        at_s = 1_700_000_000 + number * 11 % 700 * 10
         (log := folder / f"{number}.log").write_text(f"{timestamp(at_s)} {at_s}\n")
         os.utime(log, (at_s, at_s) if number % 2 else None)  # As after a copy
 

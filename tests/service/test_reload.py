@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-from harness import alive, ask, free_port, process, server
+from harness import alive, ask, eventually, free_port, process, server
 
 
 def pids(atenea):
@@ -168,7 +168,8 @@ def test_new_limits_apply_to_the_running_process(atenea):
 
 
 def test_watch_restarts_on_a_change_and_only_then(atenea):
-    (conf := atenea.dir / "conf/deep").mkdir(parents=True)
+    (conf := atenea.dir / "caf\udce9/deep").mkdir(parents=True)  # A name that is not UTF-8
+    (atenea.dir / "conf").symlink_to(conf.parent)
     atenea.start(process("tree", watch=["conf/"]), process("file", watch=["app.ini"]))
     tree, file = atenea.wait("tree")["pid"], atenea.wait("file")["pid"]
     core = psutil.Process(atenea.status()["pid"])
@@ -183,6 +184,8 @@ def test_watch_restarts_on_a_change_and_only_then(atenea):
 
     save_until_restarted(conf / "x.conf", "tree", tree)
     assert atenea.node("file")["pid"] == file
+    (conf / "\udcff").touch()
+    eventually(lambda: any("xFF changed" in (e["reason"] or "") for e in atenea.events("tree")))
     save_until_restarted(atenea.dir / "app.ini", "file", file)
     assert any("app.ini changed" in (event["reason"] or "") for event in atenea.events("file"))
     assert core.is_running()

@@ -54,7 +54,7 @@ class Call:
         try:
             self._connect(directory)
             request = {"op": op, "deadline_s": self._deadline_s, **fields}
-            self.send(json.dumps(request).encode(), frames.REQUEST)
+            self.send(json.dumps(request, ensure_ascii=False).encode(), frames.REQUEST)
         except BaseException:
             self.close()
             raise
