@@ -74,6 +74,11 @@ def measure(peer: Atenea, args: argparse.Namespace) -> Iterator[Row]:
             n = workers * args.threads * 6
             yield {f"{workers}_workers_steps_s": round(n / peer.planned(n, "sleep 0.5"), 1)}
         return
+    if args.wide:
+        peer.grow(2, args.lanes // 2)
+        n = 5 * args.lanes
+        yield {"slots": args.lanes, "steps_s": round(n / peer.planned(n, "sleep 4"), 1)}
+        return
     peer.grow(2, args.threads)
     before_s = own_cpu_s(keeper)
     pairs = [(peer.planned(args.n, args.run), peer.bare(args.n, args.run)) for _ in range(3)]
@@ -93,4 +98,5 @@ if __name__ == "__main__":
     parser.add_argument("--lanes", type=int, default=64)
     parser.add_argument("--threads", type=int, default=4, help="of each worker")
     parser.add_argument("--scale", action="store_true", help="sleeping steps on 1 to 8 workers")
+    parser.add_argument("--wide", action="store_true", help="4 s steps in all of --lanes at once")
     sys.exit(main([Atenea], measure, parser))

@@ -17,6 +17,7 @@ import msgpack  # type: ignore[import-untyped]
 PREFIX = "atenea_2_"  # A change to these calls takes a new number, since Ateneas share a scheduler.
 _LEASE_S = 10.0
 _WAIT_S = 1.0
+_LINGER_S = 0.005
 _BACKLOG_MAX_BYTES = 4 << 20
 
 
@@ -34,8 +35,15 @@ class _Link:
     def post(self, key: str, kind: str, payload: bytes) -> asyncio.Event:
         self.news.append((key, kind, payload))
         self.size += len(payload)
-        self.posted.set()
+        if kind == "ended" and self.running:  # With others at work, more news will soon join it.
+            asyncio.get_running_loop().call_later(_LINGER_S, self.wake)
+        else:
+            self.wake()
         return self.next_receipt
+
+    def wake(self) -> None:
+        if self.news:
+            self.posted.set()
 
     def is_alive(self) -> bool:
         return time.monotonic() - self.seen_s < _LEASE_S
@@ -65,7 +73,7 @@ class Desk:
             return None
         ours.seen_s = time.monotonic()
         ours.last_receipt.set()
-        if not ours.news:
+        if not ours.posted.is_set():
             await _wait(ours.posted, _WAIT_S)
         if time.monotonic() - self._tidied_s > _WAIT_S:
             self._tidy()
@@ -95,22 +103,36 @@ class Desk:
         self, link: str, key: str, name: str, news: list[tuple[str, bytes]]
     ) -> list[bytes] | None:
         """What the step was told, or None if it is not wanted. Slow while its link is behind."""
+        if not (ours := self._pass_on(link, key, name, news)):
+            return None
+        step = ours.running[key]
+        if ours.size > _BACKLOG_MAX_BYTES:
+            await _wait(ours.next_receipt, _WAIT_S)
+        told, step.inbox = step.inbox, []
+        return told if step.wanted and key in self._scheduler.tasks else None
+
+    def end(self, call: bytes, worker: str) -> None:
+        """A step's last report. It needs no answer, so it joins the worker's stream to Dask."""
+        link, key, name, news, outcome = msgpack.loads(call)
+        if ours := self._pass_on(link, key, name, news):
+            del ours.running[key]
+            ours.post(key, "ended", outcome)
+        if (step := self._steps.get(name)) and step.key == key:
+            del self._steps[name]
+
+    def _pass_on(
+        self, link: str, key: str, name: str, news: list[tuple[str, bytes]]
+    ) -> _Link | None:
+        """Its link, if that still follows it."""
         ours, step = self._links.get(link), self._steps.get(name)
         if step is None or step.key != key:
             return None
         step.seen_s = time.monotonic()
-        if is_last := bool(news) and news[-1][0] == "ended":
-            del self._steps[name]
         if not ours or key not in ours.running or not ours.is_alive():
             return None
         for kind, payload in news:
             ours.post(key, kind, payload)
-        if is_last:
-            del ours.running[key]
-        elif ours.size > _BACKLOG_MAX_BYTES:
-            await _wait(ours.next_receipt, _WAIT_S)
-        told, step.inbox = step.inbox, []
-        return told if step.wanted and key in self._scheduler.tasks else None
+        return ours
 
     async def serve(self, calls: bytes) -> list[Any]:
         """A worker's claims and reports. It packs them itself, which costs less than Dask's way."""
@@ -177,3 +199,4 @@ def install(scheduler: Any) -> None:
     desk = Desk(scheduler)
     for name in ("greet", "collect", "serve", "tell", "stop", "take_back", "answering"):
         scheduler.handlers.setdefault(PREFIX + name, getattr(desk, name))
+    scheduler.stream_handlers.setdefault(PREFIX + "end", desk.end)

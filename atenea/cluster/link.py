@@ -6,18 +6,19 @@ It exits when it loses the scheduler, and its supervisor starts another.
 from __future__ import annotations
 
 import asyncio
+import gc
 import inspect
 import logging
 import os
 import socket
 import sys
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
+import uvloop
 
-from atenea.cluster import desk
+from atenea.cluster import desk, entry
 from atenea.settings.remote import Remote
 from atenea_wire import cluster
 from atenea_wire.cluster import News, Outcome, Stop, Submit, Tell
@@ -27,27 +28,6 @@ _CONNECT_S = 5
 _QUEUED_ENOUGH = 8
 _GATHER_S = 0.02
 _WATCH_S = 0.5
-
-
-def _task() -> Callable[[bytes], Awaitable[None]]:
-    """Nested, so that it is pickled whole: a scheduler or a worker may lack Atenea."""
-    wanted = VERSION
-
-    async def step(call: bytes) -> None:
-        try:
-            from atenea_wire.version import VERSION as found
-        except ImportError:
-            found = ""
-        if found != wanted:
-            from distributed import get_worker
-
-            has = f"has Atenea {found}" if found else "lacks Atenea"
-            raise RuntimeError(f"worker {get_worker().name} {has}; install version {wanted} there")
-        from atenea.cluster.task import perform
-
-        await perform(call)
-
-    return step
 
 
 class _Installer:
@@ -64,7 +44,7 @@ class _Link:
         self._client = client
         self._writer = writer
         self._id = client.id
-        self._task = _task()
+        self._task = entry.install(f"atenea task {VERSION}", inspect.getsource(entry))
         self._unsent: dict[str, Submit] = {}
         self._has_unsent = asyncio.Event()
         self._futures: dict[str, Any] = {}
@@ -193,6 +173,7 @@ async def _serve(remote: Remote) -> None:
         remote.scheduler, security=security, timeout=_CONNECT_S, asynchronous=True, name="atenea"
     )
     await client.run_on_scheduler(_Installer())
+    gc.freeze()
     link = _Link(client, writer)
     await link.greet()
     work = map(
@@ -205,7 +186,7 @@ async def _serve(remote: Remote) -> None:
 def main() -> None:
     remote = msgspec.json.decode(sys.argv[1], type=Remote)
     try:
-        asyncio.new_event_loop().run_until_complete(_serve(remote))
+        uvloop.new_event_loop().run_until_complete(_serve(remote))
     except Exception as error:
         cause = str(error.__cause__ or error).rpartition(">: ")[2] or "it does not answer"
         print(f"no connection to {remote.scheduler}: {cause}", file=sys.stderr, flush=True)

@@ -112,7 +112,10 @@ async def perform(packed: bytes) -> None:
         with contextlib.suppress(OSError):
             await asyncio.get_running_loop().sock_sendall(control, len(order).to_bytes(4) + order)
         report = functools.partial(station.call, "report", link, key, name)
-        await _relay(ours.enter_context(select.epoll()), control, pipes, report)
+        last = await _relay(ours.enter_context(select.epoll()), control, pipes, report)
+    worker.batched_send(
+        {"op": PREFIX + "end", "call": msgspec.msgpack.encode((link, key, name, *last))}
+    )
 
 
 async def _relay(
@@ -120,8 +123,11 @@ async def _relay(
     control: socket.socket,
     pipes: dict[int, str],
     report: Callable[[list[tuple[str, bytes]]], Awaitable[list[bytes] | None]],
-) -> None:
-    """Pass output on until the tree has ended. Each frame sent to `control` renews the lease."""
+) -> tuple[list[tuple[str, bytes]], bytes]:
+    """Pass output on until the tree has ended. Returns the rest of it, and the outcome.
+
+    Each frame that is sent to `control` renews the lease.
+    """
     for fd in (control.fileno(), *pipes):
         poller.register(fd, select.EPOLLIN)
     news: list[tuple[str, bytes]] = []
@@ -140,8 +146,7 @@ async def _relay(
             outcome = b""
             with contextlib.suppress(ConnectionError):
                 outcome = control.recv(1 << 16)
-            await report([*news, (cluster.ENDED, outcome)])
-            return
+            return news, outcome
         if size >= _BATCH_MAX_BYTES or time.monotonic() >= due_s:
             told = await report(news)
             with contextlib.suppress(OSError):

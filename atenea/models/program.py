@@ -14,6 +14,7 @@ import msgspec
 
 from atenea import paths
 from atenea.models.turn import Turn
+from atenea.providers import gauge
 from atenea_supervision import linux
 from atenea_supervision.child import Child, Drain, Feed, Stopping
 from atenea_supervision.spawner import Command, Unfit
@@ -85,7 +86,8 @@ class Program(Generic[E]):
             node.child = self.child
             node.publish(node.state, node.reason)
             try:
-                yield
+                with gauge.following(self.child.pid):
+                    yield
             finally:
                 try:
                     await self.child.end_regardless()

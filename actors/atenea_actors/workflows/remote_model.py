@@ -50,7 +50,8 @@ class RemoteModel(RemoteStep, ModelStep):
     def _hear(self, brief: Brief, kind: str, data: bytes) -> None:
         """Also while the step is being stopped, which is when its bill comes."""
         if kind == cluster.ERR:
-            return self.node.log.write(data)
+            self.node.log.write(data)
+            return
         *whole, self._unfinished = (self._unfinished + data).split(b"\n")
         for line in map(_LINE.decode, whole):
             match line:
@@ -64,7 +65,6 @@ class RemoteModel(RemoteStep, ModelStep):
                     self.task(self._serve(brief, line))
                 case Done():
                     self._done.set_result(line)
-        return None
 
     async def _serve(self, brief: Brief, use: Use) -> None:
         node, home = self.node, self.home
