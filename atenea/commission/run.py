@@ -44,10 +44,8 @@ class Commission:
         self._notices: list[str] = []
         self._began_s = time.perf_counter()
         capabilities = self._settings.catalog.capabilities
-        self._repeatable = all(
-            permissions.repeatable(capabilities[step.capability].effects)
-            for step in receipt.plan.steps
-        )
+        effects = {e for step in receipt.plan.steps for e in capabilities[step.capability].effects}
+        self._repeatable, self._writes = permissions.repeatable(effects), Effect.WRITE in effects
 
     async def run(self) -> None:
         """The receipt is closed however this ends."""
@@ -56,7 +54,7 @@ class Commission:
             opening = asyncio.get_running_loop().call_later(_BRIEF_S, self._save)
         elif self._repeatable:
             self._save()
-        elif not await asyncio.to_thread(self._save, sync=True):
+        elif not (await asyncio.to_thread(self._save, sync=True) if self._writes else self._save()):
             raise unavailable(f"{self._notices[0]}, so nothing that has lasting effects was run")
         try:
             await self._run_waves()

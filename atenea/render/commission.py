@@ -134,7 +134,7 @@ def draw_resumable(rows: Sequence[dict[str, Any]]) -> str:
             r["id"],
             r["verdict"],
             f"{r['passed']} of {r['steps']} passed",
-            " ".join(r["task"].split()),
+            " ".join(r["task"][:100].split()),
         )
         for r in rows
     ]

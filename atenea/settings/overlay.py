@@ -37,6 +37,7 @@ from atenea_wire.failure import invalid
 DIRECTORY = ".atenea"
 FILE = f"{DIRECTORY}/config.toml"
 _MAX_BYTES = 256 << 10
+_PATTERNS_MAX, _PATTERNS_MAX_CHARACTERS = 500, 10_000
 _LAUNCHES = "it carries a command to launch, which a cloned repository must not choose"
 _OWNERS = "it applies to the whole machine, so only the global settings may say it"
 _REFUSED = {
@@ -136,6 +137,12 @@ def _refusal(key: str) -> str | None:
 def _merge(
     settings: Settings, repository: Repository, local: _File, path: str, keys: tuple[str, ...]
 ) -> Settings:
+    patterns = local.security.sensitive  # Compiling them holds up the service.
+    if len(patterns) > _PATTERNS_MAX or sum(map(len, patterns)) > _PATTERNS_MAX_CHARACTERS:
+        raise invalid(
+            f"security.sensitive: the limit is {_PATTERNS_MAX} patterns, "
+            f"of {_PATTERNS_MAX_CHARACTERS:,} characters in all"
+        )
     for facts in local.repository:
         if repository.id == repository.root:
             raise invalid(

@@ -58,6 +58,8 @@ def test_the_service_answers_refuses_and_shows_what_it_did(atenea):
         ((*SEARCH, "--set", "scope=\udcff"), 2, "is not UTF-8"),
         ((*SEARCH, "--set", "scope=.."), 6, "outside the repository"),
         (("select", "web.fetch"), 4, 'no attached runner serves it; add "scrapling" to'),
+        (("command", "traces", "--verdict", "typo"), 2, "typo"),
+        (("command", "metrics", "--capability", "nope"), 3, "declared or measured"),
         (("metrics", "clear"), 2, "either --all"),
         (("metrics", "clear", "--capability", "code.serch"), 3, 'did you mean "code.search"'),
         (("metrics", "--implementation", "nope"), 3, "declared or measured"),

@@ -87,6 +87,7 @@ def test_a_local_agent_borrows_a_spawn_under_the_tighter_ceiling(tmp_path):
         (block("selector.rule", capability="code.search", prefer="x"), "does not implement"),
         (block("selector.rule", capability="a.b", prefer="x", repository="api"), "may name only"),
         ("#" * 300_000, "larger than the limit"),
+        (f"[security]\nsensitive = {[f'a{n}' for n in range(501)]}", "limit is 500 patterns"),
     ],
     ids=lambda value: value[-30:],
 )

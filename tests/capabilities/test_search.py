@@ -18,6 +18,7 @@ from capability_harness import EXTENDS, repository, settings
 
 RG = shutil.which("rg")
 needs_rg = pytest.mark.skipif(not RG, reason="ripgrep is not installed")
+CAPPED = f"{shutil.which('prlimit')} --data={80 << 20}"
 SHIPPED = settings(EXTENDS)
 FILES = {
     "a.py": "one\ntwo\nthree\nx needle needle\nfive\nsix\nseven\n",
@@ -161,6 +162,12 @@ def test_each_snippet_is_the_lines_around_its_match_however_large_the_file(tmp_p
         for n, line in enumerate(lines)
         if "needle" in line
     ]
+
+
+def test_a_file_larger_than_memory_allows_is_searched_in_pieces(tmp_path):
+    root = repository(tmp_path / "repo", {"a.log": ("x" * 999 + "\n") * 60_000 + "a\nneedle\n"})
+    (row,) = search(root, "", env={"BEFORE": CAPPED}, query="needle").result["matches"]
+    assert (row["line"], row["snippet"][-10:]) == (60_002, "x\na\nneedle")
 
 
 def test_a_cut_answer_says_so_and_a_full_one_does_not(root):

@@ -16,13 +16,13 @@ from atenea.render import catalog as catalogs
 from atenea.render import status as screen
 from atenea.render.text import columns, count, harmless
 from atenea.settings import origins, overlay
-from atenea.settings.decode import suggestion
+from atenea.settings.decode import convert, suggestion
 from atenea.settings.repositories import Repository
 from atenea.settings.values import Duration
 from atenea.store import incidents
 from atenea_actors import snapshot
 from atenea_actors.context import Context
-from atenea_actors.upkeep.requests import measured
+from atenea_actors.upkeep.requests import measured, refuse_unknown
 from atenea_wire import commissions as wire
 from atenea_wire.failure import invalid, not_found
 from atenea_wire.hub import Call
@@ -37,7 +37,7 @@ class Arguments(Struct, forbid_unknown_fields=True):
     repository: str = ""
     id: str = ""
     type: str = ""
-    verdict: str = ""
+    verdict: Literal["", "ok", "failed", "incomplete", "canceled"] = ""
     open: bool = False
     since: str = ""
     limit: Annotated[int, Meta(ge=1, le=1000)] = 50
@@ -60,11 +60,7 @@ class _Found(Struct, frozen=True):
 
 
 async def serve(context: Context, call: Call, request: wire.ReadOnlyCommand) -> None:
-    try:
-        arguments = msgspec.convert(request.arguments, Arguments)
-    except msgspec.ValidationError as error:
-        raise invalid(str(error)) from None
-    caller = request.caller
+    arguments, caller = convert(request.arguments, Arguments), request.caller
     viewer = Viewer(
         lambda name: repositories.choose(context.settings, name, caller.cwd), caller.environment()
     )
@@ -111,6 +107,7 @@ async def _status(context: Context, viewer: Viewer, arguments: Arguments) -> _Fo
 
 async def _metrics(context: Context, viewer: Viewer, arguments: Arguments) -> _Found:
     root = viewer.repository(arguments.repository).root if arguments.repository else ""
+    refuse_unknown(context, arguments.capability, arguments.implementation)
     data = measured(context, (arguments.capability, root, arguments.implementation))
     data["rows"] = [row for row in data["rows"] if viewer.sees(row["root"])]
     attempts = sum(row["attempts"] for row in data["rows"])

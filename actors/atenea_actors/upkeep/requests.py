@@ -23,7 +23,7 @@ from atenea_wire.hub import Call
 async def metrics(context: Context, call: Call, request: wire.Metrics) -> None:
     root = _root(context, request.repository, request.caller.cwd)
     wanted = (request.capability, root, request.implementation)
-    _refuse_unknown(context, request)
+    refuse_unknown(context, request.capability, request.implementation)
     if request.action == "show":
         data = measured(context, wanted)
         call.print(as_json(data) if request.json else screen.draw_metrics(data))
@@ -47,12 +47,12 @@ def measured(context: Context, wanted: tuple[str, str, str]) -> dict[str, Any]:
     return screen.metrics_data(context.settings, evidence, wanted)
 
 
-def _refuse_unknown(context: Context, request: wire.Metrics) -> None:
+def refuse_unknown(context: Context, capability: str, implementation: str) -> None:
     """One that has left the catalog can still be named while it has measurements."""
     catalog = context.settings.catalog
     for kind, name, declared in (
-        ("capability", request.capability, catalog.capabilities),
-        ("implementation", request.implementation, catalog.implementations),
+        ("capability", capability, catalog.capabilities),
+        ("implementation", implementation, catalog.implementations),
     ):
         if name and name not in declared:
             known = {*declared, *(row[kind] for row in measured(context, ("", "", ""))["rows"])}

@@ -9,6 +9,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import hashlib
+import io
 import itertools
 import os
 import sys
@@ -22,6 +23,8 @@ from atenea.providers.search.job import Job
 from atenea.providers.search.pattern import Pattern
 from atenea.providers.search.query import LINE_MAX_BYTES, SNIFF_BYTES, Query, is_utf16
 from atenea_wire.failure import Failure
+
+_PIECE_BYTES = 1 << 20
 
 
 class Tree:
@@ -77,11 +80,10 @@ def search(job: Job, query: Query) -> int:
         try:
             if not _wanted(job, path):
                 continue
-            text, nul_at = text_of(path)
+            lines, nul_at = _rows(path, pattern, left)
         except OSError:
             tree.unreadable = True
             continue
-        lines = list(itertools.islice(_matches(text, pattern), left))
         if lines and not is_sensitive(os.fsdecode(path), query.sensitive):
             left -= len(lines)
             if nul_at:
@@ -100,22 +102,46 @@ def _wanted(job: Job, path: bytes) -> bool:
 
 def text_of(path: bytes) -> tuple[bytes, int]:
     """What there is to search, and where a NUL cut it short."""
-    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as file:
-        data = file.read(SNIFF_BYTES)
-        if b"\0" in data and not is_utf16(data):
-            return b"", 0
-        if len(data) == SNIFF_BYTES:
-            data += file.readall()
-    if is_utf16(data):
-        data = data.decode("utf-16", "replace").encode()
-    data = data.removeprefix(codecs.BOM_UTF8)
-    if (nul_at := data.find(b"\0")) < 0:
-        return data, 0
-    return data[: data.rfind(b"\n", 0, nul_at - nul_at % SNIFF_BYTES) + 1], nul_at
+    pieces = list(_pieces(path)) or [(b"", 0)]
+    return b"".join(text for text, _ in pieces), pieces[-1][1]
 
 
-def _matches(text: bytes, pattern: Pattern) -> Iterator[bytes]:
-    number, counted, position = 1, 0, 0
+def _pieces(path: bytes) -> Iterator[tuple[bytes, int]]:
+    """As `text_of`, in runs of whole lines, so that a large file is never held whole."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb", 0) as raw:
+        data, base, rest = raw.read(SNIFF_BYTES), 0, None
+        if is_utf16(data):
+            data = (data + raw.readall()).decode("utf-16", "replace").encode()
+        elif b"\0" in data:
+            return
+        elif len(data) == SNIFF_BYTES:
+            rest = io.BufferedReader(raw)
+            data += rest.read(_PIECE_BYTES) + rest.readline()
+        data = data.removeprefix(codecs.BOM_UTF8)
+        while data:
+            if (at := data.find(b"\0")) >= 0:
+                yield data[: data.rfind(b"\n", 0, at - at % SNIFF_BYTES) + 1], base + at
+                return
+            yield data, 0
+            base += len(data)
+            data = rest.read(_PIECE_BYTES) + rest.readline() if rest else b""
+
+
+def _rows(path: bytes, pattern: Pattern, most: int) -> tuple[list[bytes], int]:
+    """Its matches as they are printed, and where a NUL cut it short."""
+    rows: list[bytes] = []
+    before, number, base = b"", 1, 0
+    for text, nul_at in _pieces(path):
+        before, number, base = text, number + before.count(b"\n"), base + len(before)
+        rows += itertools.islice(_matches(text, pattern, number, base), most - len(rows))
+        if nul_at or len(rows) == most:
+            return rows, nul_at
+    return rows, 0
+
+
+def _matches(text: bytes, pattern: Pattern, number: int, base: int) -> Iterator[bytes]:
+    """`text` begins with line `number` of its file, at offset `base`."""
+    counted = position = 0
     while position < len(text):
         at = pattern.find(text, position)
         if at < 0 or (at == len(text) and text.endswith(b"\n")):
@@ -124,7 +150,7 @@ def _matches(text: bytes, pattern: Pattern) -> Iterator[bytes]:
         number += text.count(b"\n", counted, start)
         counted, position = start, text.find(b"\n", at) + 1 or len(text)
         shown = text[start : min(position, start + LINE_MAX_BYTES + 2)].removesuffix(b"\n")
-        yield b"%d:%d:%d:%s\n" % (number, at - start + 1, start, shown)
+        yield b"%d:%d:%d:%s\n" % (number, at - start + 1, base + start, shown)
 
 
 def fingerprint() -> int:
