@@ -34,7 +34,7 @@ _SHORTCUTS = {
 }
 _SHORT_FLAGS = {"-f": "--follow", "-n": "--lines", "-t": "--timestamps"}
 # The modules of these read the words themselves.
-_OWN_SHORTCUTS = dict.fromkeys(("ask", "select", "metrics"), "asking")
+_OWN_SHORTCUTS = dict.fromkeys(("ask", "task", "select", "catalog", "metrics"), "asking")
 
 
 def main() -> None:

@@ -162,6 +162,7 @@ class Actor(pykka.Actor, Generic[N]):
         self._actor_loop_teardown()
         if error is not None:
             self.node.observer.crashed(self.node, error)
+            self.announce(Phase.STOPPING)  # Releasing takes time, and it takes no work meanwhile.
         self._finishing = self.loop.create_task(self._release_and_report(error))
 
     @staticmethod
@@ -253,8 +254,8 @@ async def stop(node: Node) -> None:
 
 def _report_exit(node: Node, error: BaseException | None) -> None:
     node.ref = None
-    if node.parent:
-        node.parent.tell(ChildExited(node, error))
+    if node.parent and not node.parent.tell(ChildExited(node, error)) and node.temporary:
+        node.parent.detach(node)
     if error is None:
         node.publish(Phase.STOPPED, node.reason if node.state is Phase.STOPPED else None)
     else:

@@ -74,6 +74,10 @@ class Node:
         child.parent = self
         child._inherit()
 
+    def detach(self, child: Node) -> None:
+        if self.children.get(child.name) is child:
+            del self.children[child.name]
+
     def observe(self, observer: Observer) -> None:
         for node in self.walk():
             node.observer = observer

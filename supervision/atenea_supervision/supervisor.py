@@ -87,10 +87,6 @@ class Group(Node):
         await actor.stop(child)
         self.detach(child)
 
-    def detach(self, child: Node) -> None:
-        if self.children.get(child.name) is child:
-            del self.children[child.name]
-
 
 class Supervisor(Actor[G]):
     def __init__(self, node: G) -> None:
@@ -132,11 +128,10 @@ class Supervisor(Actor[G]):
         await self._stop_all(list(self.node.children.values()))
 
     async def release(self) -> None:
-        children = list(self.node.children.values())
-        await self._stop_all(children)
-        for child in children:
-            if child.temporary:
+        for child in list(self.node.children.values()):
+            if child.temporary and child.ref is None:  # Word of its exit came too late.
                 self.node.detach(child)
+        await self._stop_all(list(self.node.children.values()))
 
     def _child_exited(self, child: Node, error: BaseException | None) -> None:
         if child.temporary:

@@ -194,3 +194,21 @@ async def test_a_flooded_inbox_delays_neither_a_sibling_nor_other_threads():
     heard = asyncio.Event()
     threading.Thread(target=calm.tell, args=[lambda _: heard.set()]).start()
     await heard.wait()
+
+
+@on_the_loop
+async def test_a_crashed_supervisor_shows_it_and_frees_each_name_as_its_child_ends():
+    freed = asyncio.Event()
+
+    class Slow(Worker):
+        async def release(self):
+            await freed.wait()
+
+    quick, slow = Node("quick", Worker, temporary=True), Node("slow", Slow, temporary=True)
+    await grow(Group("root", [group := Group("group", [quick, slow])]))
+    group.tell("nonsense")
+    await quick.until(lambda: quick.ref is None)
+    assert (group.state, list(group.children)) == (Phase.STOPPING, ["slow"])
+    freed.set()
+    await group.until(lambda: group.state is Phase.READY)
+    assert group.children == {}
