@@ -6,7 +6,6 @@ import codecs
 import contextlib
 import json
 import re
-import signal
 from array import array
 from itertools import accumulate
 from typing import Any
@@ -17,6 +16,7 @@ from msgspec import Struct, structs
 from atenea.catalog import fields
 from atenea.settings.agents import AgentType
 from atenea.settings.decode import located
+from atenea_supervision.linux import describe_exit
 from atenea_wire.agent import OUTPUT_MAX_BYTES, Discovery, Reason, Report, Spent, Verdict
 from atenea_wire.failure import Failure, Kind, invalid, unavailable
 
@@ -52,7 +52,7 @@ def judge(stdout: bytes, agent: AgentType, exit_code: int | None) -> Answer:
     if len(stdout) > OUTPUT_MAX_BYTES:
         text = f"{agent.name} printed more than the limit of {OUTPUT_MAX_BYTES >> 20} MiB"
     elif exit_code:
-        kind, text = Kind.UNAVAILABLE, f"{agent.name} {_ending(exit_code)}; {problem}"
+        kind, text = Kind.UNAVAILABLE, f"{agent.name}: {describe_exit(exit_code)}; {problem}"
     else:
         text = f"{agent.name}: {problem}"
     return _dead(kind, text, _valid_spent(document))
@@ -124,13 +124,6 @@ def _valid_spent(document: dict[str, Any]) -> Spent | None:
 
 def _dead(kind: Kind, text: str, spent: Spent | None) -> Answer:
     return Answer(Report(Verdict.INCOMPLETE, reason=Reason(kind, text), spent=spent), died=True)
-
-
-def _ending(exit_code: int) -> str:
-    if exit_code > 0:
-        return f"exited with status {exit_code}"
-    names = {number.value: number.name for number in signal.Signals}
-    return f"was killed by {names.get(-exit_code, f'signal {-exit_code}')}"
 
 
 def _first_object(stdout: bytes) -> dict[str, Any]:

@@ -34,6 +34,16 @@ def plan(file: str) -> dict[str, Any]:
     return {"name": os.fsencode(file).decode(errors="replace"), "text": read_plan_text(file)}
 
 
+def resume(
+    config: str | None, name: str, *, json: bool = False, detach: bool = False, failed: bool = False
+) -> int:
+    return act(config, "resume", name, json=json, detach=detach, failed=failed)
+
+
+def cancel(config: str | None, name: str, *, json: bool = False) -> int:
+    return act(config, "cancel", name, json=json)
+
+
 def act(config: str | None, op: str, name: str, /, **fields: Any) -> int:
     """A run that is live takes requests in the tree that runs it."""
     from atenea.store import runs, traces_db
@@ -62,6 +72,28 @@ def _send(config: str | None, op: str, fields: dict[str, Any], owner: str | None
 
 def show(config: str | None, name: str, *, json: bool = False, format: str | None = None) -> int:
     return report(name, "json" if json else format or "detail")
+
+
+def status(config: str | None, name: str, *, json: bool = False, format: str | None = None) -> int:
+    return report(name, "json" if json else format or "compact")
+
+
+def result(name: str, step: str, path: str | None, *, json: bool) -> int:
+    """A result of one string is printed bare, so that it can be saved as a file."""
+    from atenea.cli import terminal
+    from atenea.render.status import as_json
+    from atenea.render.text import harmless
+    from atenea.store import runs, traces_db
+
+    with traces_db.opened(path) as db:
+        found = runs.result(db, name, step)
+    match list(found.values()):
+        case [str(text)] if not json:
+            text = text if text.endswith("\n") else text + "\n"
+        case _:
+            text = as_json(found)
+    terminal.write((harmless(text) if os.isatty(1) else text).encode())
+    return 0
 
 
 def report(

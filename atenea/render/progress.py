@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from atenea.render.text import brief, harmless, paint
 from atenea.workflow.board import Board
+from atenea.workflow.graph import Point
 from atenea.workflow.lanes import Lanes
-from atenea.workflow.points import PointView
 from atenea.workflow.record import Status, StepRecord
 from atenea.workflow.view import summary
 from atenea_wire.messages import Screen
@@ -47,9 +47,9 @@ def output(run_id: str, step_id: str, lines: Sequence[str]) -> str:
     return quoted and f"{quoted}    → atenea logs {run_id}/{step_id}\n"
 
 
-def point(item: PointView) -> str:
+def point(item: Point, state: str) -> str:
     title = harmless(" ".join(item.title.split()))
-    return f"point {item.id} is {item.state.replace('_', ' ')}: {title}\n"
+    return f"point {item.id} is {state.replace('_', ' ')}: {title}\n"
 
 
 def lanes(

@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 import time
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -17,11 +18,12 @@ from atenea.confinement import inside
 from atenea.store import chores, traces, traces_db
 from atenea.store.owners import is_held, run_key
 from atenea.workflow import recovery
+from atenea.workflow.compiler import step_ids
 from atenea.workflow.graph import Graph
 from atenea.workflow.record import Amendment, Gate, Header, Record, State, Status, StepRecord
 from atenea.workflow.view import ACTIVITY_PAGE, RunView, add_activity, view
 from atenea_supervision import linux
-from atenea_wire.failure import not_found
+from atenea_wire.failure import invalid, not_found
 
 LATEST = "last"
 _RECENT_RUNS = 200
@@ -104,6 +106,17 @@ def look_up(
 ) -> RunView:
     with traces_db.opened(path) as db:
         return look(db, name, results=results, activity_after=activity_after)
+
+
+def result(db: sqlite3.Connection, name: str, step_name: str) -> dict[str, Any]:
+    run = look(db, name)
+    meant = step_ids(graph(db, run.id), [step_name])
+    if len(meant) > 1:
+        raise invalid(f'step "{step_name}" has copies; name one, like "{meant[0]}"')
+    step = next(step for step in run.steps if step.id == meant[0])
+    if not step.result:
+        raise not_found(f'step "{step.id}" is {step.status}, and has no result')
+    return step.result
 
 
 def refreshed(db: sqlite3.Connection, found: Header) -> Header:

@@ -102,7 +102,8 @@ def find(
     given = {clause: value for clause, value in wanted.items() if value is not None}
     openness = {None: "TRUE", True: "verdict IS NULL", False: "verdict IS NOT NULL"}[is_open]
     where = " AND ".join([openness, *given])
-    query = f"SELECT json FROM traces WHERE {where} ORDER BY rowid DESC LIMIT ?"
+    order = "+rowid" if is_open else "rowid"  # The plus keeps it from passing their index over.
+    query = f"SELECT json FROM traces WHERE {where} ORDER BY {order} DESC LIMIT ?"
     return [_TRACE.decode(json) for (json,) in db.execute(query, (*given.values(), limit or -1))]
 
 

@@ -185,7 +185,6 @@ class Board:
             ):
                 renewed.add(step.id)
                 self._send_back(index, now, f"it runs again after {cause}", retries_used=0)
-                self._reopened += self._dependents.get(index, ())
 
     def _yet_to_run(self, names: Iterable[str]) -> str | None:
         for index in map(self._index.__getitem__, names):
@@ -234,6 +233,7 @@ class Board:
 
     def _again(self, index: int, now: float, why: str, **fields: object) -> None:
         self._change(index, now, status=Status.PENDING, reason=why, **fields)
+        self._reopened += self._dependents.get(index, ())  # Even if it was open already
         reopened = [index]
         while reopened:
             if not self._ended[index := reopened.pop()]:

@@ -83,10 +83,6 @@ class PlanFile(Struct, frozen=True, kw_only=True):
     families: Families
 
 
-def read_plan(path: str) -> PlanFile:
-    return parse_plan(read_plan_text(path), path)
-
-
 def read_plan_text(path: str) -> str:
     with located(f"plan {path}"):
         return read_text(path, PLAN_MAX_BYTES)

@@ -8,7 +8,8 @@ from collections import defaultdict
 from msgspec import Struct
 
 from atenea.workflow.board import Board
-from atenea.workflow.record import Header, State, Status, StepRecord
+from atenea.workflow.graph import Graph
+from atenea.workflow.record import Header, State, Status
 from atenea_supervision.logs import timestamp
 
 _SEGMENTS = 20
@@ -36,14 +37,11 @@ class Checklist(Struct, frozen=True):
 
 
 def checklist(header: Header, board: Board) -> Checklist:
-    members: defaultdict[str, list[StepRecord]] = defaultdict(list)
-    for step in board.graph.steps if header.points else ():
-        if step.point:
-            members[step.point.id].append(board.record(step.id))
+    members = steps_by_point(board.graph) if header.points else {}
     points = []
     for point in header.points:
-        steps = members[point.id]
-        state = _state(steps, board, header.state)
+        state = point_state(members[point.id], board, header.state)
+        steps = list(map(board.record, members[point.id]))
         proofs = [step.trace_id or f"{header.id}/{step.id}" for step in steps]
         changed_at = max((step.at for step in steps), default=0)
         updated_at = timestamp(changed_at) if changed_at else None
@@ -58,6 +56,14 @@ def checklist(header: Header, board: Board) -> Checklist:
     return Checklist(header.revision, points, accepted, total, percent, bar, markdown)
 
 
+def steps_by_point(graph: Graph) -> defaultdict[str, list[str]]:
+    members = defaultdict(list)
+    for step in graph.steps:
+        if step.point:
+            members[step.point.id].append(step.id)
+    return members
+
+
 def plain(text: str) -> str:
     """Text that Markdown shows as it is, on one line."""
     return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
@@ -69,8 +75,8 @@ def _item(point: PointView) -> str:
     return f"> - [{mark}] **{point.id}.** {plain(point.title)}{remark}"
 
 
-def _state(steps: list[StepRecord], board: Board, run: State) -> str:
-    if not steps:
+def point_state(step_ids: list[str], board: Board, run: State) -> str:
+    if not (steps := list(map(board.record, step_ids))):
         return "retired"
     partial = any(step.completeness is not None and step.completeness < 1 for step in steps)
     unfinished = [step for step in steps if step.status is not Status.OK]

@@ -69,7 +69,8 @@ def _to_redo(record: Record, board: Board, names: Sequence[str]) -> set[str]:
     chosen: set[str] = set()
     for name in names:
         if "*" in name:
-            if not (found := {step for step in cut if fnmatchcase(step, name)}):
+            found = {step for step in cut if fnmatchcase(step, name)}
+            if not found and name != "*":
                 raise not_found(f'--redo: no interrupted step matches "{name}"')
         elif not (found := cut.intersection(meant := step_ids(record.graph, [name]))):
             raise invalid(f'--redo: step "{name}" is {board.status(meant[0])}, not interrupted')

@@ -148,7 +148,7 @@ def test_a_signal_or_a_bad_exit_never_reads_as_a_verdict():
             {},
             "unavailable",
         )
-        assert "was killed by SIGKILL" in killed.reason.text
+        assert "killed by SIGKILL" in killed.reason.text
 
 
 def test_a_valid_spent_survives_every_death():

@@ -7,7 +7,7 @@ import pytest
 
 from atenea.workflow import plan as plan_module
 from atenea.workflow.graph import Graph, Point
-from atenea.workflow.plan import STEPS_MAX, PlanStep, parse_plan, read_plan
+from atenea.workflow.plan import STEPS_MAX, PlanStep, parse_plan, read_plan_text
 from atenea_wire.agent import Limits
 from atenea_wire.failure import Failure, Kind
 from plans.tables import agent, edit, review, run
@@ -188,7 +188,7 @@ def test_an_unknown_agent_and_a_missing_file_are_not_found(plans):
     refusal = plans.refusal(agent("a", "filreader"))
     assert (refusal.exit_code, 'did you mean "filereader"' in refusal.message) == (3, True)
     with pytest.raises(Failure, match=r"not_found: plan .*gone.toml"):
-        read_plan(str(plans.root / "gone.toml"))
+        read_plan_text(str(plans.root / "gone.toml"))
 
 
 def test_a_cycle_through_any_kind_of_edge_is_spelled_out(plans):
@@ -217,7 +217,7 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
     text = '[[step]]\nid = "a"\nrun = """\none\ntwo\n"""\n'
     path = tmp_path / "p.toml"
     path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
-    assert read_plan(str(path)) == parse_plan(text, str(path))
+    assert parse_plan(read_plan_text(str(path)), str(path)) == parse_plan(text, str(path))
 
 
 @pytest.mark.parametrize(

@@ -234,8 +234,8 @@ def test_nothing_starts_once_the_grant_is_spent_and_redo_raises_a_share(atenea):
         (["a"], "dollars"),
     ):
         assert cause in atenea("workflow", "redo", "last", "--step", *words, code=2).stderr
-    run = atenea.json("workflow", "redo", "last", "--step", "a=1", "--grant", "2", code=6)
-    assert statuses(run)["a"] == "ok"
+    run = atenea.json("workflow", "redo", "last", "--step", "a=1", "--grant", "2")
+    assert statuses(run) == {"a": "ok", "b": "ok"}  # The second comes `after`, so it ran again.
     assert assignments(atenea, "a")[1]["budget_usd"] == 1
     assert [(gate["kind"], gate["decision"]) for gate in run["gates"]][1:] == [("redo", "approved")]
 

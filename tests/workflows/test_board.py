@@ -4,12 +4,15 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from atenea.settings.agents import SHIPPED
+from atenea.settings.repositories import Repository
+from atenea.workflow import gates, recovery
 from atenea.workflow.board import Board, Ending
 from atenea.workflow.graph import Graph, Step
 from atenea.workflow.lanes import Lanes
-from atenea.workflow.record import Status
+from atenea.workflow.record import Amendment, Record, Status
 
 CEILINGS = {"a": 1, "b": 3, "c": 0}
 
@@ -159,6 +162,22 @@ def test_clean_up_and_what_needs_it_run_again_behind_a_step_that_does():
     assert finish() == ["set-up", "down", "rm"]
 
 
+def test_clean_up_runs_again_behind_the_second_of_two_corrections():
+    steps = (
+        make("first", agent="filereader"),
+        make("second", agent="filereader", needs=("first",)),
+        make("tidy", after=("second",)),
+        *(make(f"{id}-review", "a", agent="reviewer", subject=id) for id in ("first", "second")),
+    )
+    board = Board(graph_of(*steps), {}, 0)
+    for id in ("first", "second", "tidy"):
+        assert drain(board) == [id]
+        end(board, id)
+    for review in drain(board, "a"):
+        end(board, review, Status.FAILED)
+    assert [board.status(id) for id in ("first", "second", "tidy")] == ["pending"] * 3
+
+
 def test_runs_take_turns_at_a_full_lane_and_a_smaller_lane_drains():
     lanes, called = Lanes({"run": 2}), []
     long, short = (lambda: called.append("long")), (lambda: called.append("short"))
@@ -173,3 +192,27 @@ def test_runs_take_turns_at_a_full_lane_and_a_smaller_lane_drains():
     lanes.resize({"run": 1})
     lanes.release("run")
     assert not lanes.take("run", long)
+
+
+def test_cuts_and_resumes_in_any_order_end_with_every_step_ok():
+    """Steps fail and are cut at first, and then pass. Clean-up always has the last word."""
+    rng = random.Random(1)
+    for _ in range(60):
+        graph = random_graph(rng)
+        first = gates.create(graph, "", Repository("r", "/"), False, 0)
+        record = Record(first.header, graph, [replace(first.gate, decision="approved")])
+        order = []
+        for odds in ((5, 2, 1), (5, 2, 1), (1, 0, 0)):
+            record.apply(Amendment(steps=recovery.resume(record, ["*"], True, 0)))
+            board, running, fail_fast = Board(graph, record.steps, 0), [], rng.random() < 0.5
+            while running or any(board.queued.values()):
+                running += (id for lane in CEILINGS for id in drain(board, lane))
+                if running:
+                    status = rng.choices([Status.OK, Status.FAILED, Status.INTERRUPTED], odds)[0]
+                    stands = end(board, running.pop(rng.randrange(len(running))), status)
+                    board.failing_fast |= fail_fast and stands is Status.FAILED
+            order += (change.id for change in board.changes if change.status == "running")
+            record.apply(Amendment(steps=tuple(board.changes)))
+        assert board.tally() == {"ok": len(graph.steps)}
+        last = {id: number for number, id in enumerate(order)}
+        assert all(last[name] < last[step.id] for step in graph.steps for name in step.after)

@@ -151,8 +151,10 @@ def test_a_chat_creates_launches_and_reads_a_run(atenea, repo):
 
     created = tool("create", file="plan.toml")
     assert (created["state"], (repo / "a.seen").exists()) == ("unlaunched", False)
+    assert "is pending" in atenea("workflow", "export", "--result", "a", code=3).stderr
     launched = tool("launch", id=created["id"])
     assert (launched["state"], launched["steps"][0]["result"]) == ("finished", {"said": "yes"})
+    assert atenea("workflow", "export", "--result", "a").stdout == "yes\n"
     assert " via mcp chat " in launched["gates"][0]["hand"]
     assert [change["status"] for change in tool("status", id=created["id"])["activity"]] == [
         "running",

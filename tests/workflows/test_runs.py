@@ -210,7 +210,7 @@ def test_only_fail_fast_and_failed(atenea):
     assert "--failed" in atenea("workflow", "resume", "last", code=2).stderr
     assert "was not running" in atenea("workflow", "cancel", "last").stderr
     (atenea.home / "mended").touch()
-    told = atenea("workflow", "resume", "last", "--failed").stdout
+    told = atenea("workflow", "resume", "last", "--failed", "--redo", "*").stdout
     assert re.search(r"5 steps in \S+, 3 of them ok already\).* in all\): 5 ok\n", told, re.S)
     assert sorted(trace(atenea)) == ["bad", "bad", "base", "late", "slow", "slow", *["tidy"] * 3]
     assert trace(atenea)[-2:] == ["bad", "tidy"]

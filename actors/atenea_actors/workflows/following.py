@@ -10,7 +10,8 @@ from atenea.render import progress
 from atenea.render import workflow as render
 from atenea.render.status import as_json
 from atenea.store import runs
-from atenea.workflow.points import checklist
+from atenea.workflow.graph import Point
+from atenea.workflow.points import checklist, point_state, steps_by_point
 from atenea.workflow.record import State, Status, StepRecord
 from atenea.workflow.view import next_commands
 from atenea_actors.workflows.engine import reported
@@ -68,8 +69,10 @@ class _Display:
         self._loop = asyncio.get_running_loop()
         self._lines = [render.opening(node.held.record)]
         self._blocked: set[str] = set()
-        self._points = {point.id: "pending" for point in node.held.record.header.points}
-        self._points_moved = False
+        self._point_states: dict[str, str] = {}
+        self._moved: dict[Point, None] = {}  # Their steps have changed since the last lines.
+        self._graph = node.board.graph
+        self._members = steps_by_point(self._graph)
         self._gates = len(node.held.record.gates) - bool(node.held.record.open_gate)
         self._drawn_rows = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -88,9 +91,12 @@ class _Display:
                 self._lines.append(progress.change(change, self._colour))
             if change.status is Status.FAILED and change.id in output:
                 self._lines.append(progress.output(self._node.name, change.id, output[change.id]))
-            if self._points and self._node.board.step(change.id).point:
-                self._points_moved = True
+            self._note_point(change.id)
         self._soon()
+
+    def _note_point(self, step_id: str) -> None:
+        if point := self._node.board.step(step_id).point:
+            self._moved[point] = None
 
     def _soon(self) -> None:
         if self._timer is None:
@@ -125,13 +131,17 @@ class _Display:
                 if name not in self._blocked:
                     news = StepRecord(name, Status.BLOCKED, reason=board.why_blocked(name))
                     self._lines.append(progress.change(news, self._colour))
+                    self._note_point(name)
             self._blocked = set(board.blocked)
-        if self._points_moved and not self._node.is_over:
-            self._points_moved = False
-            for point in checklist(record.header, board).points:
-                if self._points.get(point.id) != point.state:
-                    self._points[point.id] = point.state
-                    self._lines.append(progress.point(point))
+        if board.graph is not self._graph:  # A proposal was approved.
+            self._graph, self._members = board.graph, steps_by_point(board.graph)
+            self._moved |= dict.fromkeys(record.header.points)
+        for point in () if self._node.is_over else self._moved:
+            state = point_state(self._members[point.id], board, record.header.state)
+            if state != self._point_states.get(point.id, "pending"):
+                self._point_states[point.id] = state
+                self._lines.append(progress.point(point, state))
+        self._moved.clear()
         if (gate := record.open_gate) and gate.ordinal >= self._gates:
             self._gates = gate.ordinal + 1
             self._lines.append(

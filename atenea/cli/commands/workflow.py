@@ -100,7 +100,7 @@ def resume(
     repository: Repository = None,
     json: Json = False,
 ) -> int:
-    """Continue a run that stopped short. No finished step is repeated."""
+    """Continue a run that stopped short. Of its finished steps, only clean-up is repeated."""
     options = {"fail_fast": fail_fast, "detach": detach, "repository": repository, "json": json}
     return workflow.act(context.obj, "resume", id, redo=redo or [], failed=failed, **options)
 
@@ -178,7 +178,7 @@ def answer(
 @app.command()
 def cancel(context: typer.Context, id: Id, json: Json = False) -> int:
     """Stop a run, and return once nothing of it is running. It can be resumed."""
-    return workflow.act(context.obj, "cancel", id, json=json)
+    return workflow.cancel(context.obj, id, json=json)
 
 
 @app.command("list")
@@ -227,9 +227,17 @@ def status(
 
 @app.command()
 def export(
-    id: Id = "last", format: Format = "markdown", traces: Traces = None, json: Json = False
+    id: Id = "last",
+    format: Format = "markdown",
+    result: Annotated[
+        str | None, typer.Option(metavar="STEP", help="Print only this step's result.")
+    ] = None,
+    traces: Traces = None,
+    json: Json = False,
 ) -> int:
     """Print a run as Markdown or JSON, or its graph for Mermaid."""
+    if result is not None:
+        return workflow.result(id, result, traces, json=json or format == "json")
     return workflow.report(id, "json" if json else format, None, traces)
 
 
