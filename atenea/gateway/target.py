@@ -57,7 +57,8 @@ def _remote(server: McpServer, variables: Mapping[str, str], filed: dict[str, st
         raise invalid("url: with its variables filled in, it is not an http or https URL")
     for name, value in headers.items():
         if not value.isprintable():
-            raise invalid(f"headers: with its variables filled in, {name} is not one line")
+            flaw = "holds a line break or an invisible character"
+            raise invalid(f"headers: with its variables filled in, {name} {flaw}")
         if name.lower() == "authorization" and "@" in urlsplit(url).netloc:
             raise invalid(f"url: it holds a user, and `headers` has {name}; keep only one")
     # A server that complains of "Bearer TOKEN" may quote the token alone.

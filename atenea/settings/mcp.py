@@ -113,8 +113,10 @@ class McpServer(Table, frozen=True):
         if any(not word.strip() or "\0" in word for word in argv):
             yield "command: an item is blank, or holds a NUL character"
         for name, value in self.headers.items():
-            if not HEADER_NAME.fullmatch(name) or not value.isprintable():
-                yield f"headers: {name!r} is not a header name, or its value is not one line"
+            if not HEADER_NAME.fullmatch(name):
+                yield f"headers: {name!r} is not a header name"
+            if not value.isprintable():
+                yield f"headers: {name!r} holds a line break or an invisible character"
         unfilled = (self.url, self.env_file, *as_table(self.env).values(), *self.headers.values())
         if any(PROJECT in (text or "") for text in unfilled):
             yield f"{PROJECT} is filled in only in `cwd` and `command`"

@@ -198,3 +198,18 @@ def test_a_first_list_holds_the_tools_of_the_last_start_while_the_backend_wakes(
     assert said(chat.answer(waiting)) == "echo"
     assert chat.hear(CHANGED) and not chat.tools("raw.c.")
     assert "no tools came from c" in atenea("mcp", "--check", code=4).stderr
+
+
+@pytest.mark.slow
+def test_with_no_descriptor_to_spare_a_call_fails_and_the_chat_goes_on(atenea):
+    atenea.start(backend("b"))
+    core = psutil.Process(atenea.status()["pid"])
+    chat = Client(atenea)
+    limits = core.rlimit(psutil.RLIMIT_NOFILE)
+    core.rlimit(psutil.RLIMIT_NOFILE, (3, limits[1]))
+    refusal = chat.call("catalog.repositories")
+    core.rlimit(psutil.RLIMIT_NOFILE, limits)
+
+    assert said(refusal).startswith("unavailable: ")
+    assert "catalog.repositories" in chat.tools()
+    assert atenea.status()["unread_incidents"] == 0

@@ -216,7 +216,10 @@ def over_http(port):
 
         def do_DELETE(self):
             note({"method": "DELETE"})
-            self.send_error(405)
+            self.send_response(405)
+            self.send_header("Content-Length", "9")
+            self.end_headers()
+            self.rfile.read(1)  # The body never comes, so the client must hang up.
 
         def log_message(self, *_):
             pass

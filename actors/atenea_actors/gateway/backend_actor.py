@@ -47,6 +47,7 @@ class Backend(ProcessActor["BackendNode"], Owner):
         self._session: Session | None = None  # Of the present spawn, from its first moment
         self._changed = asyncio.Event()
         self._retiring: set[asyncio.Task[None]] = set()
+        self._unclosed: set[Session] = set()  # A crash may cancel the task that was to close one.
         self._probe_every_s = 0.0
 
     def on_receive(self, message: object) -> Any:
@@ -86,9 +87,9 @@ class Backend(ProcessActor["BackendNode"], Owner):
         whose = "the service's" if node.context.resident else "this command's"
         with as_unfit(), located(f"in {whose} environment"):
             self._target = resolve(node.server, directory, node.context.environment, project)
+            await connect.load_transport(self._target)
         node.redactor = Redactor(self._target.secrets)
         node.cwd = node.redactor.text(self._target.command.cwd) if self._target.command else None
-        await connect.load_transport(self._target)
 
     def spawn(self) -> Child | None:
         node = self.node
@@ -97,6 +98,7 @@ class Backend(ProcessActor["BackendNode"], Owner):
         except Unfit as unfit:
             raise Unfit(node.redactor.text(str(unfit)), fatal=unfit.fatal) from None
         self._session = session
+        self._unclosed.add(session)
         return session.child if isinstance(session, StdioSession) else None
 
     async def until_ready(self) -> None:
@@ -138,9 +140,9 @@ class Backend(ProcessActor["BackendNode"], Owner):
     async def release(self) -> None:
         await super().release()
         self.withdrew()
-        session, self._session, self.node.session = self._session, None, None
-        if session:
-            await session.close()
+        self._session = self.node.session = None
+        while self._unclosed:
+            await self._unclosed.pop().close()
 
     def said(self, output: bytes) -> None:
         output = self.node.redactor.stream(output)
@@ -196,6 +198,7 @@ class Backend(ProcessActor["BackendNode"], Owner):
             finally:
                 session.abort(failure)
                 await session.close()
+                self._unclosed.discard(session)
 
         self._retiring.add(task := self.task(close()))
         task.add_done_callback(self._retiring.discard)

@@ -10,6 +10,7 @@ from atenea.gateway.menu import Menu, compose
 from atenea.gateway.terms import Terms
 from atenea.gateway.tools import Tool
 from atenea.settings.load import Settings
+from atenea.store import incidents
 from atenea.store.receipts import Book, Receipt, turned_away
 from atenea_actors.gateway import own
 from atenea_actors.gateway.backend import BackendNode
@@ -50,9 +51,13 @@ class Counter:
         return self._own is not None
 
     async def load(self) -> None:
+        """Raises `Failure`, as when no descriptor is left for an import."""
         if not self.loaded:
-            await own.load()
-            self.own_tools()
+            try:
+                await own.load()
+                self.own_tools()
+            except Exception as error:
+                raise incidents.as_failure("gateway.load", "loading its tools", error) from None
 
     def own_tools(self) -> dict[str, Tool]:
         if self._own is None or self._own[0] is not self.context.settings:

@@ -65,8 +65,8 @@ def _route(call: Call) -> bool:
 async def _route_once_listed(call: Call) -> None:
     """The name may be an alias from a list that another core gave, or one of Atenea's own."""
     chat = call.chat
-    await chat.counter.load()
     try:
+        await chat.counter.load()
         if "." not in call.name:
             await chat.menu(call.terms.peer)
         call.terms = chat.terms(call.terms.peer)

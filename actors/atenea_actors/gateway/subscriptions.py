@@ -108,14 +108,15 @@ class Subscriptions:
             self._chat.node.outlet.tell(rpc.notification(eras.TOOLS_CHANGED))
 
     async def _catch_up(self) -> None:
-        await self._chat.counter.load()
+        with contextlib.suppress(Failure):  # Its next request is told.
+            await self._chat.counter.load()
         self.review()
 
     async def _resume(self, listed: tuple[Peer, str] | None) -> None:
         """Backends that are only starting again are no change, so they are waited for first."""
-        await self._chat.counter.load()
-        if listed:
-            with contextlib.suppress(Failure):
+        with contextlib.suppress(Failure):
+            await self._chat.counter.load()
+            if listed:
                 await self._chat.menu(listed[0])
         self._resuming = False
         self.review()

@@ -81,13 +81,19 @@ class HttpSession(Session):
         self.abort(unavailable("it was stopped"))
         for task in self._requests.values():
             task.cancel()
-        with contextlib.suppress(*_TROUBLE):
-            async with asyncio.timeout(_GOODBYE_S):
-                await asyncio.gather(*self._posts, return_exceptions=True)
-                if self._session_id and not self._client.closed:
-                    headers, self._session_id = self._headers(None), None
-                    await self._client.delete(self._url, headers=headers, allow_redirects=False)
-        await self._client.close()
+        try:
+            with contextlib.suppress(*_TROUBLE):
+                async with asyncio.timeout(_GOODBYE_S):
+                    await asyncio.gather(*self._posts, return_exceptions=True)
+                    await self._say_goodbye()
+        finally:
+            await self._client.close()
+
+    async def _say_goodbye(self) -> None:
+        if self._session_id and not self._client.closed:
+            headers, self._session_id = self._headers(None), None
+            async with self._client.delete(self._url, headers=headers, allow_redirects=False):
+                pass
 
     def _send(self, id: int, line: bytes, method: str, params: Any, mirrors: http.Mirrors) -> None:
         headers = self._headers(method)
