@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 from typing import Any
 
 from msgspec import Struct
@@ -32,6 +33,11 @@ _SETTINGS = (
     # No setting takes `apply_patch` away, and in a read-only sandbox it tests guesses at any file.
     *('default_permissions="atenea"', 'permissions.atenea.filesystem={":root"="deny"}'),
 )
+# The stream of `exec` counts tokens only at its end. This log does after each request.
+_LOG_ENV = {"RUST_LOG": "error,codex_otel.trace_safe=info", "NO_COLOR": "1"}
+_LOGGED = re.compile(rb"\S+ +INFO ")
+_REQUEST_ENDED = b'trace_safe: event.name="codex.sse_event" event.kind=response.completed'
+_LOGGED_COUNT = re.compile(rb" (input|cached|cache_write|output)_token_count=([0-9]{1,12})\b")
 _TURNED_DOWN_MAX = 8
 _OWN_TOOLS = {"commandexecution", "websearch", "imageview"}
 
@@ -101,14 +107,15 @@ class _Event(Struct):
 async def ask(turn: Turn) -> dict[str, Any]:
     program = Program(turn, "codex", _Event, ("turn.completed", "turn.failed"))
     usage, text = turn.meter.begin(), ""
-    async with program.running(_arguments(turn)):
+    program.on_log = lambda line: _count_logged(turn, usage, line)
+    async with program.running(_arguments(turn), _LOG_ENV):
         program.dismiss()  # However the turn ends
         program.write(f"{turn.instructions}\n\n{turn.prompt}".encode())
         program.close_stdin()
         while (event := await program.next()).type != "turn.completed":
             if event.item:
                 refuse_own_tools(event.item.type)
-                if turn.tools.turned_down > _TURNED_DOWN_MAX:  # No usage comes until the end.
+                if turn.tools.turned_down > _TURNED_DOWN_MAX:  # In case its log is silent
                     raise denied("the model read on past its allowance; give it a larger budget")
                 if turn.tools.has_acted and turn.meter.handed_too_much:
                     raise denied("the model wrote on past its share or max_tokens; raise them")
@@ -120,8 +127,20 @@ async def ask(turn: Turn) -> dict[str, Any]:
                 raise refusal("codex", event.error.message if event.error else "")
             elif event.type == "error" and event.message.startswith("Reconnecting"):
                 turn.seen.retrying(refusal("codex", event.message))
-        (event.usage or Tokens()).add_to(usage)
+    if event.usage:
+        usage.input = usage.output = usage.cache_read = usage.cache_write = 0
+        event.usage.add_to(usage)
     return only_object(text, "codex")
+
+
+def _count_logged(turn: Turn, usage: Usage, line: bytes) -> bool:
+    if not _LOGGED.match(line):
+        return True
+    if counts := dict(_LOGGED_COUNT.findall(line.partition(_REQUEST_ENDED)[2])):
+        names = (b"input", b"cached", b"cache_write", b"output")
+        Tokens(*(int(counts.get(name, 0)) for name in names)).add_to(usage)
+        turn.meter.check()
+    return False
 
 
 def _arguments(turn: Turn) -> list[str]:

@@ -1,4 +1,4 @@
-"""A turn of Codex's app server, on a durable thread."""
+"""A turn of Codex's app server."""
 
 from __future__ import annotations
 
@@ -106,7 +106,7 @@ class _Session:
         asked = {
             "threadId": seen.thread_id,
             "input": [{"type": "text", "text": turn.prompt}],
-            "effort": turn.effort,
+            "effort": turn.effort or None,
             "environments": [],  # No machine to act on, and so no tool that needs one
             "outputSchema": codex.strict(json_schema(turn.fields)),
         }
@@ -115,25 +115,28 @@ class _Session:
         return await self._follow()
 
     async def _open_thread(self) -> _Body:
-        turn = self._turn
+        turn, seen = self._turn, self._turn.seen
         # The user's own servers would give the model effects that its step does not hold.
         config = (await self._need("config/read", {"includeLayers": False})).config
         servers = {name: {"enabled": False} for name in (config and config.mcp_servers) or ()}
         if turn.tools.names:  # Under a name of the user's, it would inherit that one's keys.
             servers[f"{SERVER}_turn" if SERVER in servers else SERVER] = codex.tool_server(turn)
+        effort = {"model_reasoning_effort": turn.effort} if turn.effort else {}
         thread = {
-            "model": turn.models[0],
+            "model": seen.requested_model,
             "cwd": workdir(),
             "approvalPolicy": "never",
             "developerInstructions": turn.instructions,
-            "config": {"mcp_servers": servers, "model_reasoning_effort": turn.effort},
+            "config": {"mcp_servers": servers} | effort,
         }
         if turn.thread_id:
             resumed = await self._call("thread/resume", thread | {"threadId": turn.thread_id})
             if not resumed.error:
                 return resumed.result
-            turn.seen.notices.append(f"thread {turn.thread_id} is gone, so a new one was begun")
-        return await self._need("thread/start", thread | {"ephemeral": False, "environments": []})
+            seen.notices.append(f"thread {turn.thread_id} is gone, so a new one was begun")
+        return await self._need(
+            "thread/start", thread | {"ephemeral": not turn.durable, "environments": []}
+        )
 
     async def _follow(self) -> str:
         turn, seen = self._turn, self._turn.seen

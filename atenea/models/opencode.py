@@ -89,7 +89,7 @@ async def _follow(
     turn: Turn, program: Program[_Event], usage: Usage, prompt: str, session: str | None
 ) -> str | None:
     text, steps = "", 0
-    program.on_stderr = lambda data: _note_retries(turn, data)
+    program.on_log = lambda line: _note_retry(turn, line)
     words = ["run", "--format", "json", "--dir", workdir(), "--agent", _AGENT]
     words += ["--model", turn.models[0], "--title", f"atenea-{turn.name}"]
     words += ["--print-logs", "--log-level", "ERROR"]
@@ -133,10 +133,11 @@ def _count(usage: Usage, step: _Part) -> None:
     usage.usd += step.cost
 
 
-def _note_retries(turn: Turn, stderr: bytes) -> None:
+def _note_retry(turn: Turn, line: bytes) -> bool:
     """Its stream is silent about them, and its log gives no status."""
-    for said in _STREAM_ERROR.findall(stderr):
-        turn.seen.retrying(refusal("opencode", said.decode(errors="replace").rstrip('"')))
+    if said := _STREAM_ERROR.search(line):
+        turn.seen.retrying(refusal("opencode", said[1].decode(errors="replace").rstrip('"')))
+    return True
 
 
 def _config(turn: Turn, *, tools: bool) -> str:

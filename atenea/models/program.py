@@ -23,6 +23,7 @@ from atenea_wire.failure import Failure, unavailable
 E = TypeVar("E")
 
 _LINE_MAX_BYTES = 16 << 20
+_LOG_LINE_MAX_BYTES = 64 << 10
 _STDERR_KEPT_BYTES = 2048
 _STOPPING = Stopping(signal.SIGTERM, 2.0)
 
@@ -55,7 +56,9 @@ class Program(Generic[E]):
         self._stderr = bytearray()
         self._failure: Failure | None = None
         self._stirred = asyncio.Event()
-        self.on_stderr: Callable[[bytes], None] | None = None  # It may raise `Failure`.
+        self._unfinished_stderr = b""
+        # Hears each line of stderr, and says whether an error may quote it. It may raise `Failure`.
+        self.on_log: Callable[[bytes], bool] = lambda _: True
 
     @contextlib.asynccontextmanager
     async def running(
@@ -143,7 +146,8 @@ class Program(Generic[E]):
 
     @property
     def stderr(self) -> str:
-        return self._stderr.decode(errors="replace").strip()
+        kept = (self._stderr + self._unfinished_stderr)[-_STDERR_KEPT_BYTES:]
+        return kept.decode(errors="replace").strip()
 
     def _skip(self, line: bytes, error: Exception) -> None:
         """A lost count of tokens would lift a limit, and a lost ending would look like a hang."""
@@ -175,11 +179,13 @@ class Program(Generic[E]):
         self._stirred.set()
 
     def _on_stderr(self, data: bytes) -> None:
-        self._stderr += data
+        *whole, rest = (self._unfinished_stderr + data).split(b"\n")
+        self._unfinished_stderr = rest[-_LOG_LINE_MAX_BYTES:]
+        for line in whole:
+            try:
+                if self.on_log(line):
+                    self._stderr += line + b"\n"
+            except Failure as failure:
+                self._failure = failure
+                self._stirred.set()
         del self._stderr[:-_STDERR_KEPT_BYTES]
-        try:
-            if self.on_stderr:
-                self.on_stderr(data)
-        except Failure as failure:
-            self._failure = failure
-            self._stirred.set()

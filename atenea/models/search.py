@@ -63,6 +63,7 @@ class ModelSearch:
             prompt=f"The search:\n{msgspec.json.encode(question.payload).decode()}",
             fields=_ANSWER,
             tools=Toolbox(tools, meter),
+            durable=False,
             timeout_s=max(table.timeout - _STOPPING_S, table.timeout / 2),
             environment=question.environment,
             meter=meter,

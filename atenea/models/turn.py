@@ -57,6 +57,7 @@ class Turn(Struct, frozen=True, kw_only=True):
     fields: Sequence[Field]  # Of the answer
     tools: Toolbox
     thread_id: str | None = None  # To follow up on
+    durable: bool = True  # Whether a Codex thread is kept
     timeout_s: float
     environment: Mapping[str, str]
     meter: Meter

@@ -5,4 +5,4 @@ from atenea.providers.contract import Host, Provider
 
 
 def create(host: Host) -> Provider:
-    return ModelSearch(host, "codex", "codex-exec")
+    return ModelSearch(host, "codex", "codex-server")

@@ -131,6 +131,7 @@ def test_a_search_by_a_model_shows_its_charge_and_loses_its_strays(atenea, shop,
     charged = json.loads(receipt.read_text())["steps"][0].get("spent_usd")
     assert charged == report.get("charged_usd")
     assert charged > 0 if client == "claude" else charged is None
+    assert not list(atenea.home.glob(".codex/sessions/**/*.jsonl"))
 
 
 @pytest.mark.parametrize("client, native", [*((each, True) for each in MODELS), ("codex", False)])
@@ -216,6 +217,16 @@ def test_a_turn_that_reads_for_ever_is_stopped_at_its_share(atenea, shop, client
     assert trace["spent"].get("usd", 1) > 0.007
 
 
+def test_codex_exec_is_stopped_at_its_share_and_its_tokens_are_kept(atenea, shop):
+    atenea.env["CI"] = "1"
+    reads = [Call("Read", {"file_path": "README.md"})]
+    with modelled(atenea, "codex", reads, codex_native=False) as model:
+        trace = one_step(atenea, shop, budget_usd=0.007)
+    assert "tokens that nobody priced" in trace["reason"]["text"]
+    assert "INFO" not in trace["reason"]["text"]
+    assert trace["spent"]["input_tokens"] >= 2000 and len(model.requests) <= 4
+
+
 def test_claude_is_asked_for_its_bill_when_it_is_stopped(atenea, shop):
     asked_again, over = threading.Event(), threading.Event()
 
@@ -241,12 +252,19 @@ def test_opencode_is_made_to_answer_after_four_steps_with_tools(atenea, shop):
     assert not m.requests[-1].tools and "README.md" in json.dumps(m.requests[-1].body)
 
 
-def test_codex_exec_gives_no_running_count_and_is_stopped_all_the_same(atenea, shop):
-    attach = '[orchestrator]\nrunners = ["codex"]'
-    with modelled(atenea, "codex", [Call("Read", {"file_path": "README.md"})], attach) as model:
-        ask = ["ask", "code.search", "--set", "query=tea", "--budget", "0.005", "--trace"]
-        done = atenea(*ask, cwd=shop, code=6)
-    assert "past its allowance" in done.stdout + done.stderr and len(model.requests) < 15
+def silence(atenea):
+    """Its log is where `codex exec` counts tokens as it goes."""
+    wrapper = atenea.home / "aimed/codex"
+    wrapper.write_text(wrapper.read_text().replace("\nexec ", "\nexec 2>/dev/null "))
+
+
+def test_codex_exec_without_a_running_count_is_stopped_all_the_same(atenea, shop):
+    atenea.env["CI"] = "1"
+    reads = [Call("Read", {"file_path": "README.md"})]
+    with modelled(atenea, "codex", reads, codex_native=False) as model:
+        silence(atenea)
+        trace = one_step(atenea, shop, budget_usd=0.005)
+    assert "past its allowance" in trace["reason"]["text"] and len(model.requests) < 15
 
 
 def test_codex_exec_that_writes_for_ever_is_stopped(atenea, shop):
@@ -255,6 +273,7 @@ def test_codex_exec_that_writes_for_ever_is_stopped(atenea, shop):
     step = block("step", **keys, effects=["read", "write"], budget_usd=0.02)
     (plan := atenea.home / "plan.toml").write_text(f"budget_usd = 0.02\n{step}")
     with modelled(atenea, "codex", [write], codex_native=False, timeout="15s") as model:
+        silence(atenea)
         done = atenea("workflow", "run", plan, cwd=shop, env={"CI": "1"}, code=6)
     assert "wrote on past its share" in done.stdout + done.stderr and len(model.requests) < 10
 
