@@ -37,9 +37,11 @@ def main():
             checker.check()
             struck.update(landed)
             seconds.update(dict.fromkeys(volley, (time.monotonic() - struck_s) / len(volley)))
-            if struck.total() % 500 < len(landed):
+            if struck.total() % 200 < len(landed):
+                checker.everything_works()
                 print(struck.total(), f"{time.monotonic() - began_s:.0f} s", file=sys.stderr)
         total_s = time.monotonic() - began_s
+        checker.everything_works()
         load.stop()
         checker.check()
         checker.no_lost_record()

@@ -134,6 +134,14 @@ class Checker:
         known = {1, os.getpid(), status["parent_pid"], status["pid"]}
         return table.keys() - known - set(below([*leaders, *adopted, *ours], table))
 
+    def everything_works(self):
+        """Each kind of work succeeds again."""
+        before, deadline = self.load.tally(), time.monotonic() + 2 * PATIENCE_S
+        while stuck := [work for work, done in self.load.tally().items() if done == before[work]]:
+            assert time.monotonic() < deadline, stuck
+            self.check()
+            time.sleep(0.02)
+
     def no_duplicate(self):
         path = self.world.home / "duplicates"
         assert not path.exists(), f"started beside what was left of it: {path.read_text()}"

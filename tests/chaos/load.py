@@ -20,6 +20,7 @@ from mcp_harness import LEGACY, MODERN, Client, HttpClient, events
 from planning import READS, task
 
 _CUT_OFF = (OSError, http.client.HTTPException)
+_WORK = (*(f"raw.{name}" for name in BACKENDS), "code.search", "runs", "connections", "dashboard")
 _serials = itertools.count()
 
 
@@ -31,7 +32,7 @@ class Worker(threading.Thread):
         self.world = world
         self.random = random.Random(seed)
         self.stopping = threading.Event()
-        self.done = 0
+        self.done = Counter()  # By what was done
 
     def run(self):
         try:
@@ -80,7 +81,7 @@ class Chat(Worker):
             result = message.get("result", {"isError": True})
             if result.get("isError"):
                 return
-            self.done += 1
+            self.done[sent["name"].removesuffix(".echo").removesuffix(".sleep")] += 1
             could_be_stored = scarcities == self.world.scarcities and scarcities % 2 == 0
             self.receipts_due += could_be_stored
             if sent["name"] == "code.search":
@@ -171,8 +172,8 @@ class Visitor(Worker):
         with contextlib.suppress(ConnectionError):
             said = ask(RELAY_PORT, f"echo {text}")
             assert said in (text, ""), said
-            self.done += bool(said)
-        if self.random.random() < 0.1:
+            self.done["connections"] += bool(said)
+        if self.random.random() < 0.2:
             self._read(self.random.choice(("/metrics", "/api/v1/workflows", "/api/v1/snapshot")))
 
     def _read(self, path):
@@ -185,6 +186,7 @@ class Visitor(Worker):
             connection.request("GET", path, headers={"Authorization": f"Bearer {token}"})
             response = connection.getresponse()
             assert response.status in (200, 503), (path, response.status, response.read())
+            self.done["dashboard"] += response.status == 200
 
 
 class Planner(Worker):
@@ -280,7 +282,7 @@ class Planner(Worker):
                 allowed = {"ok": [1], "pending": [0], "blocked": [0]}.get(step.status, [0, 1])
                 assert written[step.id] in allowed, (run.id, step, written)
         self.finals[run.id] = [step.status for step in run.steps]
-        self.done += all(step.status == "ok" for step in run.steps)
+        self.done["runs"] += all(step.status == "ok" for step in run.steps)
         self.run_id = None
 
 
@@ -306,7 +308,7 @@ class Load:
             worker.join()
 
     def tally(self):
-        done = Counter()
+        done = Counter(dict.fromkeys(_WORK, 0))
         for worker in self.workers:
-            done[type(worker).__name__] += worker.done
-        return dict(done)
+            done.update(dict(worker.done))
+        return done

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -12,6 +13,7 @@ def run(module, *words, codes=(0,)):
     done = subprocess.run(
         [sys.executable, "-m", module, *map(str, words)],
         cwd=ROOT / "tests",
+        env={"PATH": os.environ["PATH"]},  # No coverage, whose files a kill would tear.
         capture_output=True,
         text=True,
     )
@@ -22,14 +24,13 @@ def run(module, *words, codes=(0,)):
 def test_every_promise_holds_through_each_kind_of_fault():
     report = run("chaos", "--faults", len(WEIGHTS) + 5)
     assert {"kill_core", "kill_both", "full_disk", "crash_actor"} <= report["by_fault"].keys()
-    assert report["work_done"]["StdioChat"]
+    assert all(report["work_done"].values())
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_every_promise_holds_through_a_thousand_faults():
     report = run("chaos", "--faults", 1000, "--seed", 2)
-    assert all(report["work_done"].values())
     assert report["pids_reused_by_bystanders"]
 
 
