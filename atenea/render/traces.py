@@ -95,7 +95,7 @@ def table(found: Sequence[Trace]) -> str:
                 one_line(f"{reason.kind}: {reason.text}" if reason else trace.task.objective, 60),
             )
         )
-    swept = "* nobody saw it end; closed by a later Atenea\n" * any(t.swept for t in found)
+    swept = "* nobody saw it end\n" * any(t.swept for t in found)
     return columns(rows) + _in_all(found) + swept
 
 

@@ -92,7 +92,7 @@ def _open(path: str, options: str, *, before: str = "", after: str = "") -> sqli
     with contextlib.ExitStack() as unless_ready:
         db = sqlite3.connect(
             f"file://{escaped}?{options}",
-            PATIENCE_S,
+            timeout=PATIENCE_S,
             isolation_level=None,
             check_same_thread=False,
             uri=True,

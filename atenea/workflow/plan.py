@@ -94,7 +94,7 @@ def parse_plan(text: str, name: str) -> PlanFile:
         _refuse_too_many(text)
         document = parse_toml(text.removeprefix("\ufeff"))
         _check_blocks(document, placeholders="{{each}}" in text)
-        families = expand_each(document, "step", STEPS_MAX)
+        families = expand_each(document, "step", STEPS_MAX, PLAN_MAX_BYTES)
         blocks = document.pop("step", [])
         top = convert(document, _Written)
         return PlanFile(
@@ -129,7 +129,6 @@ def _check_blocks(document: Document, placeholders: bool) -> None:
     if not isinstance(blocks, list) or not all(isinstance(block, dict) for block in blocks):
         raise invalid("step: begin each step with [[step]], in double brackets")
     _drop_operations(document, "")
-    copied_bytes = 0
     for number, block in enumerate(blocks, 1):
         name = block.get("id")
         if not isinstance(name, str):
@@ -143,10 +142,6 @@ def _check_blocks(document: Document, placeholders: bool) -> None:
             _drop_operations(block, f'step "{name}": ')
         if isinstance(values := block.get("each"), list):
             _check_each(name, values)
-            copied_bytes += len(values) * _copy_size(block, values)
-            if copied_bytes > PLAN_MAX_BYTES:
-                limit = f"{PLAN_MAX_BYTES >> 20} MiB"
-                raise invalid(f'step "{name}": each: its copies make the plan larger than {limit}')
         elif placeholders and values is None and "{{each}}" in repr(block):
             raise invalid(f'step "{name}": {{{{each}}}} is used, but the step has no `each`')
 
@@ -164,11 +159,6 @@ def _check_each(name: str, values: list[Any]) -> None:
                 "letters, digits and _ . @ + -, begin with a letter or digit, leave out '..', "
                 f"and keep the id to {ID_MAX_CHARACTERS} characters"
             )
-
-
-def _copy_size(block: Document, values: list[Any]) -> int:
-    text = repr(block | {"each": None})
-    return len(text) + text.count("{{each}}") * max(map(len, map(str, values)), default=0)
 
 
 def _typed(blocks: list[Document]) -> Iterator[PlanStep]:

@@ -162,7 +162,7 @@ class Engine:
                 trusted=not origin.from_chat,
             )
             with located(f"plan {name}"):
-                placement.check(graph, origin.settings)
+                placement.check(graph, origin.settings, origin.from_chat)
             graph = select_only(graph, only) if only else graph
             require_models(graph, origin)
             return graph
@@ -224,7 +224,7 @@ class Engine:
         """Store `amendment` with the start. With `client_pid`, the run ends if that does."""
         self.refuse_while_closing()
         record = held.record
-        placement.check(record.graph, origin.settings)
+        placement.check(record.graph, origin.settings, origin.from_chat)
         pids = (os.getpid(), self.context.spawner.tenure.keeper_pid, *filter(None, [client_pid]))
         header = replace(
             amendment.header or record.header,
