@@ -55,5 +55,6 @@ def _unrunnable(command: Command) -> str | None:
     program = command.argv[0]
     wanted = os.path.join(command.cwd, program) if "/" in program else program
     if not shutil.which(wanted, path=(command.env or {}).get("PATH")):
-        return f'command "{program}" was not found, or is not executable'
+        hint = "; each argument has to be an item of its own" * (" " in program)
+        return f'command "{program}" was not found, or is not executable{hint}'
     return None

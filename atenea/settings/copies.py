@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import graphlib
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -26,7 +27,9 @@ def fill(value: Any, placeholder: str, text: str) -> Any:
     return value
 
 
-def expand_each(document: Document, table: str, limit: int) -> Families:
+def expand_each(
+    document: Document, table: str, limit: int, limit_bytes: int = sys.maxsize
+) -> Families:
     """Replace each block of `table` that has `each` with its copies, named ID-VALUE.
 
     Returns the copies' ids by the plain id, which stands for all of them.
@@ -39,6 +42,7 @@ def expand_each(document: Document, table: str, limit: int) -> Families:
         raise invalid(f"{count:,} [[{table}]] entries are declared, and the limit is {limit:,}")
     families: Families = {}
     expanded = []
+    copied_bytes = 0
     for block in blocks:
         if "each" not in block:
             expanded.append(block)
@@ -50,6 +54,10 @@ def expand_each(document: Document, table: str, limit: int) -> Families:
             raise invalid(f'{table} "{name}": each: write a list of strings, like ["3.11", "3.13"]')
         if name in families:
             raise invalid(f'{table} "{name}" is declared twice')
+        copied_bytes += len(values) * _copy_size(block, values)
+        if copied_bytes > limit_bytes:
+            too_large = f"its copies make the file larger than {limit_bytes >> 20} MiB"
+            raise invalid(f'{table} "{name}": each: {too_large}')
         copies = [fill(block, "{{each}}", str(v)) | {"id": f"{name}-{v}"} for v in values]
         families[name] = tuple(copy["id"] for copy in copies)
         expanded += copies
@@ -58,6 +66,11 @@ def expand_each(document: Document, table: str, limit: int) -> Families:
         if isinstance(name := block.get("id"), str) and name in families:
             raise invalid(f'{table} "{name}" is declared twice')
     return families
+
+
+def _copy_size(block: Document, values: list[str | int]) -> int:
+    text = repr(block)
+    return len(text) + text.count("{{each}}") * max(len(str(value)) for value in values)
 
 
 def members(names: Iterable[str], families: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:

@@ -21,6 +21,7 @@ T = TypeVar("T")
 Document = dict[str, Any]
 
 FILE_MAX_BYTES = 16 << 20
+_UNKNOWN_MAX = 50
 _TOML_WORDS = {"object": "table", "array": "list", "str": "string", "int": "integer"}
 
 
@@ -64,6 +65,11 @@ def parse_toml(text: str) -> Document:
     try:
         return tomli.loads(text)
     except tomli.TOMLDecodeError as error:
+        if twice := re.fullmatch(r"Cannot declare \((.*?),?\) twice", error.msg):
+            table = twice[1].replace("', '", ".").strip("'")
+            raise invalid(
+                f"line {error.lineno}: [{table}] is declared twice; move these keys under the first"
+            ) from None
         start = error.doc.rfind("\n", 0, error.pos) + 1
         stray = error.doc[error.pos : error.pos + 1]
         # The line may hold a secret, so quote only what leads up to its value.
@@ -86,17 +92,18 @@ def convert(document: Document, into: type[T]) -> T:
     _tidy(document, msgspec.inspect.type_info(into), "", "", unknown)
     if unknown:
         listed = ", ".join(f"{key}{note}" for key, note in sorted(unknown.items()))
-        raise invalid(f"unknown key(s): {listed}")
+        more = " and perhaps more" if len(unknown) == _UNKNOWN_MAX else ""
+        raise invalid(f"unknown key(s): {listed}{more}")
     try:
         return msgspec.convert(document, into, dec_hook=_parse_value)
     except msgspec.ValidationError as error:
-        raise invalid(_explain(str(error), document)) from None
+        raise invalid(_explain(str(error), document, into)) from None
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     import difflib
 
-    return next(iter(difflib.get_close_matches(word.lower(), list(choices), 1)), None)
+    return next(iter(difflib.get_close_matches(word[:200].lower(), list(choices), 1)), None)
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:
@@ -132,10 +139,12 @@ def _tidy(
             for key, item in list(value.items()):
                 dotted = f"{path}.{key}" if path else key
                 if key not in fields:
+                    if dotted in unknown or len(unknown) == _UNKNOWN_MAX:
+                        continue
                     close = nearest(key, fields)
                     notes = [owner and f"in {owner}", close and f'did you mean "{close}"?']
                     note = "; ".join(filter(None, notes))
-                    unknown.setdefault(dotted, f" ({note})" if note else "")
+                    unknown[dotted] = f" ({note})" if note else ""
                 elif item == "" and any(map(_is_duration, _options(fields[key]))):
                     del value[key]
                 else:
@@ -155,7 +164,7 @@ def _block(table: str, index: int, block: object) -> str:
     return f'{table} "{name}"' if isinstance(name, str) else f"{table} #{index + 1}"
 
 
-def _explain(error: str, document: Document) -> str:
+def _explain(error: str, document: Document, into: type) -> str:
     """Restate msgspec's "Expected `int` - at `$.process[2].port`" in the file's own terms."""
     problem, _, place = error.partition(" - at `$.")
     problem = problem.replace(" | null", "").replace("Object missing required field", "missing key")
@@ -163,12 +172,35 @@ def _explain(error: str, document: Document) -> str:
     if problem.startswith(("Expected ", "Invalid ")):
         problem = problem[0].lower() + problem[1:]
     place = place.removesuffix("`")
+    if problem.startswith("invalid enum value ") and (choices := _choices(into, place)):
+        problem = f"{problem.removeprefix('invalid enum value ')} is not one of {choices}"
     if block := re.match(r"(\w+)\[(\d+)\]\.?", place):
         table, index = block[1], int(block[2])
         parts = [_block(table, index, document[table][index]), place[block.end() :], problem]
     else:
         parts = [place, problem]
     return ": ".join(filter(None, parts))
+
+
+def _choices(into: type, place: str) -> str:
+    """The words that the key at msgspec's `place` may hold."""
+    inspect = msgspec.inspect
+    kinds = [inspect.type_info(into)]
+    for step in re.findall(r"\w+(?![\d\]])|\[", place):
+        options = [option for kind in kinds for option in _options(kind)]
+        if step == "[":
+            kinds = [o.item_type for o in options if isinstance(o, inspect.CollectionType)]
+            kinds += [o.value_type for o in options if isinstance(o, inspect.DictType)]
+        else:
+            tables = (option for option in options if isinstance(option, inspect.StructType))
+            kinds = [f.type for table in tables for f in table.fields if f.encode_name == step]
+    words: list[object] = []
+    for option in (option for kind in kinds for option in _options(kind)):
+        if isinstance(option, inspect.LiteralType):
+            words += option.values
+        elif isinstance(option, inspect.EnumType):
+            words += (member.value for member in option.cls)
+    return ", ".join(f'"{word}"' for word in words)
 
 
 def _toml_word(match: re.Match[str]) -> str:

@@ -12,7 +12,7 @@ from atenea.catalog import model as catalogs
 from atenea.settings import agents, mcp, orchestrator, processes, profiles, repositories, workflow
 from atenea.settings.agents import AgentType
 from atenea.settings.copies import Families, expand_each
-from atenea.settings.decode import Document, convert, located, parse_toml, read_text
+from atenea.settings.decode import FILE_MAX_BYTES, Document, convert, located, parse_toml, read_text
 from atenea.settings.mcp import McpServer
 from atenea.settings.processes import Process
 from atenea.settings.profiles import DesktopProfile
@@ -93,7 +93,7 @@ def parse(text: str, path: str | None) -> Settings:
         _check_contract(document.get("contract"))
         if document.get("extends") == "builtin":
             document = _extend(parse_toml(read(None)), document)
-        families = expand_each(document, "process", processes.PROCESSES_MAX)
+        families = expand_each(document, "process", processes.PROCESSES_MAX, FILE_MAX_BYTES)
         workflow.drop_unsupported(document)
         file = convert(document, SettingsFile)
         servers = mcp.link(file.mcp_server)

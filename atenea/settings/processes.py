@@ -17,6 +17,7 @@ from atenea_supervision.lifecycle import Mode, Policy
 from atenea_wire.failure import invalid
 
 PROCESSES_MAX = 10_000
+NEEDS_MAX = 1_000_000
 PORT = "{{port}}"
 _ID = re.compile(r"\w[\w.@+-]{0,127}", re.ASCII)
 # A change to any other key applies to the running process.
@@ -93,6 +94,8 @@ class Process(Table, frozen=True):
             raise ValueError('lifecycle: write "persistent", "on_demand" or "once"')
         if (self.command is None) == (self.run is None) or (self.run and self.args):
             raise ValueError("write either `command`, with its `args`, or `run`")
+        if not (self.command or self.run or "").strip():
+            raise ValueError(f"{'run' if self.run else 'command'}: it is blank")
         texts = "\n".join(self._texts())
         if "\0" in texts:
             raise ValueError("a value holds a NUL character")
@@ -169,6 +172,9 @@ def link(processes: Iterable[Process], families: Families) -> dict[str, Process]
     """Check the blocks against each other, and spell `needs` out copy by copy."""
     processes = list(processes)
     refuse_repeats("process", (process.id for process in processes))
+    count = sum(len(families.get(need, (need,))) for p in processes for need in p.needs)
+    if count > NEEDS_MAX:
+        raise invalid(f"needs: copy by copy there are {count:,}, and the limit is {NEEDS_MAX:,}")
     linked = {
         p.id: structs.replace(p, needs=members(p.needs, families)) if p.needs else p
         for p in processes

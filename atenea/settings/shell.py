@@ -52,10 +52,12 @@ def with_exec(line: str) -> str:
 
     Otherwise the shell would stay as the leader, and take the signals meant for the program.
     """
+    if "<<" in line:  # A here-document's lines are no commands.
+        return line
     position, end = 0, len(line.rstrip())
     program: re.Match[str] | None = None
     while position < end:
-        if "<<" in line or not (token := _TOKEN.match(line, position)):
+        if not (token := _TOKEN.match(line, position)):
             return line
         position = token.end()
         if token["end"]:

@@ -7,7 +7,7 @@ import signal
 from typing import Self
 
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
-_DURATION_PART = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)(ns|us|µs|ms|s|m|h)")
+_DURATION_PART = re.compile(r"([0-9]{1,20}(?:\.[0-9]{0,20})?|\.[0-9]{1,20})(ns|us|µs|ms|s|m|h)")
 _DURATION_MAX_S = 2**63 / 1e9
 _SIZE = re.compile(r"([0-9]{1,18}(?:\.[0-9]+)?) ?(?:([kmgt])(i?)b|b)?", re.IGNORECASE)
 
@@ -21,7 +21,7 @@ class Delay(float):
             return cls(0)
         if not isinstance(written, str) or not written or _DURATION_PART.sub("", written):
             raise ValueError(
-                f'{written!r} is not a duration; write it like "30s", "250ms" or "1h30m" '
+                f'{written!r:.60} is not a duration; write it like "30s", "250ms" or "1h30m" '
                 "(units: ns, us, ms, s, m, h)"
             )
         parts = _DURATION_PART.findall(written)

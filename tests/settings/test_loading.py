@@ -1,7 +1,13 @@
-import pytest
+import math
+import random
 
-from atenea.settings import load
+import pytest
+import tomli_w
+
+from atenea.settings import load, show
 from atenea.settings.launch import Launch
+from atenea.settings.processes import Process
+from atenea.settings.schema import Core, Logs
 from atenea.settings.values import Delay, Size, format_duration
 from atenea_wire.failure import Failure, Kind
 from harness import ROOT, process
@@ -81,7 +87,21 @@ def test_unknown_keys_are_refused_together_with_their_paths_and_the_nearest_key(
         (process("a", needs=["b"]) + process("b", needs=["a"]), "in a cycle: a -> b -> a"),
         (process("a", needs=["a"]), "in a cycle: a -> a"),
         (process("a", each=list(range(10_001))), "the limit is 10,000"),
-        ('extends = "other"', "extends: invalid enum value"),
+        (process("a", "x" * 20_000, each=list(range(1000))), "copies make the file larger than"),
+        (
+            process("a", each=list(range(1001)))
+            + process("b", each=list(range(1000)), needs=["a"]),
+            "there are 1,001,000, and the limit is 1,000,000",
+        ),
+        (process("a", stop_grace="9" * 20_000), "99 is not a duration"),
+        ("".join(f"key{number} = 1\n" for number in range(5000)), "and perhaps more"),
+        ('extends = "other"', "extends: 'other' is not one of \"builtin\""),
+        (
+            '[[mcp_server]]\nid = "a"\ncommand = ["a"]\nexpose = "yes"',
+            'mcp_server "a": expose: \'yes\' is not one of "off", "on", "raw"',
+        ),
+        ("[a.b]\n[a.b]", "line 3: [a.b] is declared twice; move these keys under the first"),
+        (process("a", " "), "run: it is blank"),
     ],
     ids=lambda value: value[-40:],
 )
@@ -129,6 +149,34 @@ def test_each_is_filled_in_everywhere_and_the_plain_id_means_all():
     assert (second.run, second.port, second.env) == ("db 2", 6002, {"N": "2"})
     assert settings.processes["web"].needs == ("db-1", "db-2")
     assert settings.processes["pair-1"].needs == ("db-1",)
+
+
+def test_an_omitted_list_is_the_default_and_an_empty_one_is_empty():
+    def lists(settings):
+        table = settings.file.orchestrator
+        return settings.sensitive, table.runners, table.local.skip_dirs, table.omp.implementations
+
+    assert all(lists(omitted := parse("[security]", "[orchestrator.local]")))
+    assert omitted.file.orchestrator.effects == omitted.file.capability == ()
+    emptied = "security.sensitive = []\n[orchestrator]\nrunners = []\nlocal.skip_dirs = []"
+    for start in ("", 'extends = "builtin"'):
+        assert not any(lists(parse(start, emptied, "omp.implementations = []")))
+
+
+def test_any_value_under_any_key_loads_and_shows_or_is_refused():
+    odd = ["", " ", 0, -1, 2**63 - 1, 1.5, math.nan, True, [], {}, [""], [{}], "\0", "${", "1ns"]
+    chance = random.Random(1)
+    for _ in range(80):
+        document = {"contract": "3.6.0", "process": [{"id": "a", "lifecycle": "once", "run": "a"}]}
+        name, kind = chance.choice([("process", Process), ("logs", Logs), ("core", Core)])
+        table = document["process"][0] if name == "process" else document.setdefault(name, {})
+        table[chance.choice(kind.__struct_fields__)] = chance.choice(odd)
+        try:
+            settings = load.parse(tomli_w.dumps(document), None)
+        except Failure:
+            continue
+        again = load.parse(tomli_w.dumps(show.effective(settings)), None)
+        assert show.effective(again) == show.effective(settings)
 
 
 def test_an_empty_duration_means_the_default():
