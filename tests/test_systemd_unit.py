@@ -10,7 +10,7 @@ import tempfile
 import pytest
 
 from atenea import systemd
-from harness import eventually, process
+from harness import block, eventually, process
 
 STAND_IN = """#!/bin/sh
 echo "${0##*/} $*" >> "$HOME/calls"
@@ -197,7 +197,12 @@ def test_a_failure_in_systemd_is_reported(atenea, manager):
 
 
 def test_install_names_a_variable_that_only_this_shell_has(atenea, manager):
-    atenea.settings(process("api", env={"A": "${API_KEY}"}), process("ok", env={"A": "${HOME}"}))
+    atenea.settings(
+        process("api", env={"A": "${API_KEY}"}),
+        process("ok", env={"A": "${HOME}"}),
+        block("mcp_server", id="tools", command=["a", "${TOKEN}"]),
+    )
     said = atenea("service", "install", env={"API_KEY": "hunter2"}).stdout
     assert '"api" cannot start: ${API_KEY} is not set' in said
+    assert '"tools" cannot start: ${TOKEN} is not set' in said
     assert '"ok"' not in said

@@ -144,7 +144,8 @@ def _activate(running: bool, changed: bool) -> None:
 
 
 def _unfilled(settings: Settings) -> Iterator[str]:
-    """The processes that lean on a variable that this shell may have and the unit will not."""
+    """What leans on a variable that this shell may have and the unit will not."""
+    from atenea.gateway.target import resolve
     from atenea.settings.launch import Launch
 
     given = dict.fromkeys(_SET_BY_SYSTEMD, "set") | systemd.unit_environment()
@@ -155,6 +156,11 @@ def _unfilled(settings: Settings) -> Iterator[str]:
             Launch(process, settings.directory, given, ports).command(process.argv)
         except Failure as failure:
             by_problem.setdefault(failure.message, []).append(process.id)
+    for server in settings.servers.values():
+        try:
+            resolve(server, settings.directory, given, "/")
+        except Failure as failure:
+            by_problem.setdefault(failure.message, []).append(server.id)
     for problem, ids in by_problem.items():
         more = f" and {len(ids) - 1:,} more" if len(ids) > 1 else ""
         yield f'Under the unit, "{ids[0]}"{more} cannot start: {problem}'
