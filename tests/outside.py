@@ -98,14 +98,19 @@ def recent_node():
     version = subprocess.run(["node", "--version"], capture_output=True, text=True).stdout
     if int(version.removeprefix("v").partition(".")[0]) >= 22:
         return Path(shutil.which("node"))
-    assert shutil.which("micromamba"), "this needs Node.js 22 or later, or micromamba to get it"
+    return conda(NODE) / "node"
+
+
+def conda(package):
+    """The folder of its programs, from conda-forge."""
+    assert shutil.which("micromamba"), f"this needs micromamba to get {package}"
 
     def install(folder):
         folder.rmdir()
         create = ["micromamba", "create", "--yes", "--quiet", "--prefix", folder]
-        _run(*create, "--override-channels", "--channel", "conda-forge", NODE)
+        _run(*create, "--override-channels", "--channel", "conda-forge", package)
 
-    return _cached([NODE], install) / "bin/node"
+    return _cached([package], install) / "bin"
 
 
 def _cached(packages, install):

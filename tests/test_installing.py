@@ -10,6 +10,7 @@ import sys
 import pytest
 
 import harness
+import outside
 from harness import ROOT, alive, free_port, process
 from planning import plan, task
 
@@ -35,23 +36,36 @@ def repository(tmp_path_factory):
     return root
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installation_supervises_and_runs_a_plan(atenea, repository, monkeypatch, source):
+@pytest.mark.parametrize(
+    ("source", "release"),
+    # conda-forge's builds lack some Linux calls, and before 3.11.5 some patterns match wrongly.
+    [("wheel", None), ("git", None), ("wheel", "3.11.0"), ("git", "3.15")],
+)
+def test_an_installation_supervises_and_runs_a_plan(
+    atenea, repository, monkeypatch, source, release
+):
+    python = outside.conda(f"python={release}") / "python" if release else sys.executable
     requirement = f"git+{repository.as_uri()}"
     if source == "wheel":
         run(sys.executable, "-m", "build", "--wheel", "--outdir", atenea.home, repository)
         (requirement,) = atenea.home.glob("*.whl")
     venv = atenea.home / "venv"
-    run(sys.executable, "-m", "venv", venv)
+    run(python, "-m", "venv", venv)
     run(venv / "bin/pip", "install", "--quiet", requirement)
     monkeypatch.setattr(harness, "COMMAND", [str(venv / "bin/atenea")])
-    atenea.start('extends = "builtin"', process("a"))
+    atenea.start('extends = "builtin"', process("a", "test -d . && sleep 600"))
     first = atenea.wait("a")["pid"]
     atenea("restart", "a")
     assert not alive(first)
     read = task("read", agent="filereader", files=["plan.toml"])
     assert atenea.json("workflow", "run", plan(atenea, read))["steps"][0]["result"]["lines"] > 1
+    (atenea.home / "work").mkdir()
+    (atenea.home / "work/notes.txt").write_text("filereader")
+    found = atenea("ask", "code.search", "--set", "query=filereader", cwd=atenea.home / "work")
+    assert "notes.txt" in found.stdout
+    assert atenea.json("metrics")
     assert atenea.shut_down() == 0
+    assert atenea.json("incidents") == []
 
 
 def test_a_fresh_clone_runs_the_examples_as_the_readme_says(atenea, repository, monkeypatch):
