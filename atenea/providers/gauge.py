@@ -21,7 +21,8 @@ _readings: ContextVar[list[int] | None] = ContextVar("readings", default=None)
 
 async def gauged(answering: Awaitable[Answer]) -> Answer:
     """Await it in a task of its own."""
-    _readings.set(readings := [])
+    readings: list[int] = []
+    _readings.set(readings)
     answer = await answering
     answer.peak_rss_bytes = max(readings, default=None)
     return answer
@@ -39,16 +40,18 @@ def read(pid: int | None) -> None:
 def following(pid: int) -> Iterator[None]:
     """For a child that will exit: the last reading is from the second half of its life."""
 
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle | None = None
+
     def look(wait_s: float) -> None:
         nonlocal timer
         read(pid)
         timer = loop.call_later(wait_s, look, min(2 * wait_s, _APART_MAX_S))
 
-    loop = asyncio.get_running_loop()
-    timer = loop.call_later(_FIRST_S, look, _FIRST_S)
-    if _readings.get() is None:
-        timer.cancel()
+    if _readings.get() is not None:
+        timer = loop.call_later(_FIRST_S, look, _FIRST_S)
     try:
         yield
     finally:
-        timer.cancel()
+        if timer:
+            timer.cancel()

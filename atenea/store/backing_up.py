@@ -21,7 +21,7 @@ from atenea.settings.upkeep import BASE_NAME
 from atenea.store import backups
 from atenea.store.backups import Gap, Manifest
 from atenea.store.chores import Copy
-from atenea.store.files import sync_filesystem, write_atomically
+from atenea.store.files import copy_to, sync_filesystem, write_atomically
 from atenea.store.spool import Spool, identity
 from atenea.store.traces_db import NAME as _TRACES
 from atenea.store.traces_db import PATIENCE_S
@@ -143,11 +143,8 @@ class _Snapshot:
         except OSError as error:
             self._carry_over(name, error.strerror)
             return
-        with original, open(self._place(name), "wb") as copy:
-            shutil.copyfileobj(original, copy)
-            copy.flush()
-            os.utime(copy.fileno(), ns=(now[1], now[1]))
-            self._count(name, copy.tell())
+        with original:
+            self._count(name, copy_to(self._place(name), original.fileno()))
 
     def _carry_over(self, name: str, why: str | None) -> bool:
         """Whether there was an earlier copy."""

@@ -12,7 +12,7 @@ import msgspec
 
 from atenea.confinement import inside
 from atenea.settings.upkeep import BASE_NAME
-from atenea.store.files import sync_filesystem
+from atenea.store.files import copy_to, sync_filesystem
 from atenea.store.formats import refuse_newer
 from atenea.store.spool import Spool, read_from
 from atenea_wire import presence
@@ -114,7 +114,7 @@ def restore(directory: str, name: str, target: str, *, replace: bool) -> None:
     draft = f"{target}.atenea-partial"
     shutil.rmtree(draft, ignore_errors=True)
     try:
-        shutil.copytree(source, draft)
+        shutil.copytree(source, draft, copy_function=_copy)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(os.path.join(draft, MANIFEST))
         if (found := sum(len(files) for _, _, files in os.walk(draft))) < expected:
@@ -127,6 +127,11 @@ def restore(directory: str, name: str, target: str, *, replace: bool) -> None:
         os.rename(draft, target)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _copy(source: str, target: str) -> None:
+    with open(source, "rb", 0) as original:
+        copy_to(target, original.fileno())
 
 
 def put_in_place(root: str, base: str, receipts: str) -> list[str]:

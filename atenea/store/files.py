@@ -19,6 +19,19 @@ def write_atomically(path: str, data: bytes, *, sync: bool = True, mode: int = 0
         raise
 
 
+def copy_to(target: str, source_fd: int) -> int:
+    """With its time, which says when it expires and whether it has changed. Returns its size."""
+    changed_ns, size = os.fstat(source_fd).st_mtime_ns, 0
+    fd = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        while sent := os.sendfile(fd, source_fd, size, 1 << 30):
+            size += sent
+        os.utime(fd, ns=(changed_ns, changed_ns))
+    finally:
+        os.close(fd)
+    return size
+
+
 def sync_filesystem(directory: str) -> None:
     """For many new files, where a sync of each would take many times as long as their writing."""
     import ctypes
