@@ -12,7 +12,14 @@ LIMIT = 64 << 20
 
 
 def settings(home):
-    return [backend("b"), backend("wild", stop_grace="100ms"), backend("slow"), backend("stuck")]
+    return [
+        backend("b"),
+        backend("wild", stop_grace="100ms"),
+        backend("slow"),
+        backend("stuck"),
+        backend("heavy"),
+        backend("asker", "--modern"),
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -77,6 +84,27 @@ def test_a_bridge_whose_window_is_full_still_reads_cancellations(shared):
 
     received(shared, "stuck", "notifications/cancelled")
     flooder.process.kill()
+
+
+@pytest.mark.slow
+def test_a_bridge_that_holds_too_many_bytes_refuses_more_and_reads_on(shared):
+    flooder = Client(shared)
+    first, *_, last = [flooder.begin("raw.heavy.wait", text="x" * (45 << 20)) for _ in range(4)]
+    flooder.notify("notifications/cancelled", requestId=first)
+
+    assert "128 MiB of requests open" in flooder.answer(last)["error"]["message"]
+    received(shared, "heavy", "notifications/cancelled")
+    flooder.process.kill()
+
+
+@pytest.mark.slow
+def test_a_clients_answer_above_the_limit_fails_the_call_that_asked(shared):
+    chat = Client(shared, capabilities={"elicitation": {}})
+    call = chat.begin("raw.asker.ask", method="elicitation/create")
+    question = chat.hear("elicitation/create")
+    chat.write({"jsonrpc": "2.0", "id": question["id"], "result": {"content": "x" * LIMIT}})
+
+    assert "limit of 64 MiB" in said(chat.answer(call))
 
 
 def test_a_client_that_stops_reading_costs_a_bounded_amount(shared, chat):

@@ -185,7 +185,7 @@ class Call:
             tally.in_flight -= 1
             tally.errors += code is not None
         if verdict:
-            duration_ms = round((time.perf_counter() - self._began_s) * 1000, 3)
+            duration_ms = int((time.perf_counter() - self._began_s) * 1e6) / 1000
             summary = text.partition("\n")[0][:TEXT_MAX_CHARS] if text else None
             self._record(verdict, duration_ms, code, summary)
         chat.calls.discard(self)

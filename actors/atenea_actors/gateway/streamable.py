@@ -286,10 +286,10 @@ async def _body(request: web.BaseRequest) -> bytes:
     pieces = [content.read_nowait()]
     size_bytes = len(pieces[0])
     while size_bytes <= MESSAGE_MAX_BYTES:
-        if size_bytes and (request.content_length or 0) > MESSAGE_MAX_BYTES:
-            break  # Its beginning says which request it is.
         if content.at_eof():
             return b"".join(pieces)
+        if size_bytes and (request.content_length or 0) > MESSAGE_MAX_BYTES:
+            break  # Its beginning says which request it is.
         pieces.append(await content.readany())
         size_bytes += len(pieces[-1])
     refusal = _Refusal(413, f"the message is {TOO_LARGE}")
