@@ -9,6 +9,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -30,16 +31,26 @@ from reach_harness import PUBLIC, Site, attaching, shut_in, table  # noqa: E402
 ROUNDS = 40
 
 
-def compare(name, ours, theirs, rounds=ROUNDS, before=dict):
-    """`before` makes the keywords for `ours`, and is not timed."""
-    times, warm = ([], []), 1 + rounds // 20
+def compare(atenea, name, ours, theirs, rounds=ROUNDS, before=dict):
+    """`before` makes the keywords for `ours`, and is not timed.
+
+    The core's CPU time tells what is added where the far side's own time varies by more.
+    """
+    threads, times, warm = Path(f"/proc/{atenea.status()['pid']}/task"), ([], []), rounds // 10
+
+    def used_ms():
+        cpu_ns = sum(int(each.read_text().split()[0]) for each in threads.glob("*/schedstat"))
+        return cpu_ns / 1e6
+
     for _ in range(rounds + warm):
         for work, taken in zip((partial(ours, **before()), theirs), times, strict=True):
-            began = time.perf_counter()
+            cpu_ms, began = used_ms(), time.perf_counter()
             work()
-            taken.append((time.perf_counter() - began) * 1000)
-    through, alone = (statistics.median(taken[warm:]) for taken in times)
-    print(f"{name:<36} {alone:7.1f} ms alone {through:7.1f} through Atenea {through - alone:+6.1f}")
+            taken.append(((time.perf_counter() - began) * 1000, used_ms() - cpu_ms))
+    (through, cpu), (alone, _) = (
+        map(statistics.median, zip(*t[warm:], strict=True)) for t in times
+    )
+    print(f"{name:<36} {alone:7.1f} ms alone {through - alone:+7.1f} added {cpu:6.1f} core's CPU")
 
 
 def direct(stack, atenea, argv, env):
@@ -89,24 +100,28 @@ def web(atenea, stack):
         ours = asking(chat, tool, **asked, **more, _atenea_prefer=f"scrapling.{implementation}")
         selectors = [field["selector"] for field in more.get("fields", ())]
         compare(
-            name, ours, partial(call, "read", **asked, level=level, selectors=selectors), rounds
+            atenea,
+            name,
+            ours,
+            partial(call, "read", **asked, level=level, selectors=selectors),
+            rounds,
         )
 
     read("web.fetch, 1 kB", "/1", "request", "request")
     read("web.fetch, 500 kB", "/500", "request", "request")
     fields = [{"name": name, "selector": name} for name in ("title", "a", "p")]
     read("web.extract, 3 fields", "/p0", "request", "extract_request", fields=fields)
-    read("web.fetch, by browser", "/1", "fetch", "fetch", 5)
-    read("web.fetch, by stealth", "/1", "stealth", "stealth", 3)
+    read("web.fetch, by browser", "/1", "fetch", "fetch", 3)
+    read("web.fetch, by stealth", "/1", "stealth", "stealth", 1)
     for size, id, level, rounds in (
         (25, "crawl", "request", 15),
-        (250, "crawl", "request", 5),
+        (250, "crawl", "request", 3),
         (5, "crawl_stealth", "stealth", 1),
     ):
         asked = {"start_url": site.url + "/p0", "max_pages": size}
         ours = asking(chat, "web.crawl", **asked, _atenea_prefer=f"scrapling.{id}")
         theirs = partial(call, "crawl", **asked, level=level, until_s=time.monotonic() + 600)
-        compare(f"web.crawl, {size} pages by {level}", ours, theirs, rounds)
+        compare(atenea, f"web.crawl, {size} pages by {level}", ours, theirs, rounds)
 
 
 def desktop(atenea, stack):
@@ -116,11 +131,11 @@ def desktop(atenea, stack):
     atenea.start(attaching("desktop"), rules, env={"DISPLAY": desk.env["DISPLAY"]})
     chat, app = atenea.chat(), {"app": "demo-main", "bundle_id": "Demo", "pid": form.pid}
     call = direct(stack, atenea, [sys.executable, "-m", "atenea_helper.x11"], desk.env)
-    compare("desktop.apps", asking(chat, "desktop.apps"), partial(call, "list_apps"))
+    compare(atenea, "desktop.apps", asking(chat, "desktop.apps"), partial(call, "list_apps"))
     limits = {"roles": [], "budget_ms": 5000, "max_nodes": 2000, "max_bytes": 9999, "max_depth": 60}
     for id, more in {"desktop.screenshot": {}, "desktop.inspect": limits}.items():
         theirs = partial(call, id.partition(".")[2], **app, **more)
-        compare(id, asking(chat, id, application="Demo"), theirs)
+        compare(atenea, id, asking(chat, id, application="Demo"), theirs)
     frame_id = chat.ok("desktop.screenshot", application="Demo")["frame_id"]
     frame = call("screenshot", **app)["frame"]
     for id, more in {
@@ -132,9 +147,9 @@ def desktop(atenea, stack):
         "desktop.type": {"text": "twenty letters or so"},
     }.items():
         ours = asking(chat, id, application="Demo", frame_id=frame_id, **more)
-        compare(id, ours, partial(call, id.partition(".")[2], **app, frame=frame, **more))
+        compare(atenea, id, ours, partial(call, id.partition(".")[2], **app, frame=frame, **more))
     command = partial(atenea, "desktop", "apps", cwd=atenea.home / "project")
-    compare("atenea desktop apps", command, partial(call, "list_apps"), 5)
+    compare(atenea, "atenea desktop apps", command, partial(call, "list_apps"), 5)
 
 
 def android(atenea, _):
@@ -152,11 +167,11 @@ def android(atenea, _):
 
     listing, on = "devices -l", f"-s {SERIAL}"
     capture, dump = f"{on} exec-out screencap -p", f"{on} exec-out uiautomator dump /dev/tty"
-    compare("android.devices", asking(phone.chat, "android.devices"), partial(adb, listing))
-    compare("android.diagnose", ours("android.diagnose"), partial(adb, listing))
-    compare("android.inspect", ours("android.inspect"), partial(adb, dump))
+    compare(atenea, "android.devices", asking(phone.chat, "android.devices"), partial(adb, listing))
+    compare(atenea, "android.diagnose", ours("android.diagnose"), partial(adb, listing))
+    compare(atenea, "android.inspect", ours("android.inspect"), partial(adb, dump))
     screenshot = ours("android.screenshot"), partial(adb, capture)
-    compare("android.screenshot, 3 kB at once", *screenshot)
+    compare(atenea, "android.screenshot, 3 kB at once", *screenshot)
     for id, more in {
         "android.tap": {"x": 1, "y": 1},
         "android.swipe": {"from_x": 1, "from_y": 1, "to_x": 9, "to_y": 9},
@@ -165,17 +180,18 @@ def android(atenea, _):
     }.items():
         commands = listing, capture, *[dump] * ("text" in more), f"{on} shell input tap 1 1"
         theirs, framed = partial(adb, *commands), lambda: {"frame_id": phone.frame()}
-        compare(id, ours(id, **more), theirs, ROUNDS // 2, framed)
+        compare(atenea, id, ours(id, **more), theirs, ROUNDS // 2, framed)
     phone.show(capture_s=0.1)  # A device takes longer than that, and the host is idle meanwhile.
-    compare("android.screenshot, 3 kB in 0.1 s", *screenshot)
+    compare(atenea, "android.screenshot, 3 kB in 0.1 s", *screenshot)
     pixels = random.Random(1).randbytes(500_000)
     Image.frombytes("L", (500, 1000), pixels).save(atenea.home / "screen.png")
-    compare("android.screenshot, 500 kB in 0.1 s", *screenshot)
+    compare(atenea, "android.screenshot, 500 kB in 0.1 s", *screenshot)
     mirror, unmirror = ours("android.mirror"), ours("android.unmirror")
-    compare("android.mirror and unmirror", lambda: (mirror(), unmirror()), os.getpid, 3)
+    compare(atenea, "android.mirror and unmirror", lambda: (mirror(), unmirror()), os.getpid, 3)
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the service is stopped
     for name in sys.argv[1:] or ("web", "desktop", "android"):
         with (
             tempfile.TemporaryDirectory() as home,

@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -86,6 +87,12 @@ def graphs(peer: Atenea, args: argparse.Namespace) -> Iterator[Row]:
     peer.write("graph.json", json.dumps({"root": str(root), "generation": 1, "state": "fresh"}))
     text = f'extends = "builtin"\n[[repository]]\nid = "shop"\npath = "{root}"\n'
     text += 'indexed_by = ["kivgraph"]\n[orchestrator]\nrunners = ["kivgraph", "tokensave"]\n'
+    text += 'client_effects = ["process", "write"]\n'
+    indexer = peer.write("kivgraph", f'#!/bin/sh\nexec {shlex.join(GRAPHS)} "$@"\n')
+    indexer.chmod(0o700)
+    text += f'[orchestrator.kivgraph]\nbinary = "{indexer}"\nindex_env = ["TOOLCHAIN=1"]\n'
+    for words in ("init", "-c user.name=a -c user.email=a@b commit --allow-empty -m first"):
+        subprocess.run(["git", *words.split()], cwd=root, check=True, capture_output=True)
     text += f'[orchestrator.tokensave]\nroot = "{root.parent}"\n'
     for name, verb in (("kivgraph", "serve"), ("tokensave", "tokensave")):
         text += f'[orchestrator.{name}.process]\nlifecycle = "persistent"\n'
@@ -122,6 +129,17 @@ def graphs(peer: Atenea, args: argparse.Namespace) -> Iterator[Row]:
             with connected(peer, [*GRAPHS, verb], root) as far:
                 works = {"direct": calling(far, *calls), "atenea": calling(client, (name, payload))}
                 yield {name: in_turns(works, 10 * args.rounds)}
+        others: dict[str, Message] = {
+            **{name: {} for name in ("graph.status", "graph.repositories")},
+            **dict.fromkeys(("symbol.definition", "symbol.consumers", "symbol.impact"), at),
+            **dict.fromkeys(("symbol.dependencies", "symbol.implementations"), at),
+            "symbol.get": {"stable_key": "key:Open"},
+            "symbol.intent_search": {"intent": "open the store"},
+            "symbol.source": {"symbols": [{"path": at["file"], "qualified_name": "Open"}]},
+            "code.impact": {"baseline": "HEAD"},
+            **{name: {} for name in ("graph.ensure_fresh", "repository.index")},
+        }
+        yield in_turns({each[0]: calling(client, each) for each in others.items()}, args.rounds)
     peer.command("shutdown")
 
 

@@ -20,6 +20,7 @@ from atenea_wire.failure import Failure, Kind, not_found
 
 _METRICS = re.compile(r"^tokensave_metrics:.*\s*\Z", re.MULTILINE)
 _CLIPPED = re.compile(r"\[\.\.\. truncated[^\n]*\]\s*\Z")
+_NAMESAKES_MAX = 200  # Unasked it lists 20, and a name like `new` has more.
 _NOT_DECLARATIONS = ("file", "package", "go_package", "import", "use", "include")
 _KINDS = [
     *("function", "arrow_function", "method", "struct_method", "constructor", "macro"),
@@ -27,8 +28,10 @@ _KINDS = [
     *("interface_type", "type_alias", "const", "static", "field", "property"),
     *("module", "namespace"),
 ]
-_ENTRY = re.compile(r"- \*\*(.+)\*\* \((\w+)\) - (.+):(\d+)(?: \(\d+ implementors\))?")
-_BLOCK = re.compile(r"^#### (.+?) \((.+):(\d+)\)\n```.*\n((?s:.*?))\n```\n(?=\n|\Z)", re.MULTILINE)
+_ENTRY = re.compile(r"- \*\*(.+)\*\* \((\w+)\) - (.+):(\d{1,9})(?: \(\d+ implementors\))?")
+_BLOCK = re.compile(
+    r"^#### (.+?) \((.+):(\d{1,9})\)\n```.*\n((?s:.*?))\n```\n(?=\n|\Z)", re.MULTILINE
+)
 
 
 class _Status(Struct):
@@ -169,11 +172,14 @@ class _Work:
 
     async def _neighbours(self, tool: str, node: _Node, depth: int) -> list[_Node]:
         if not node.node_id:
-            text = self._mended(await self.text("find_exact_symbol", name=node.name), "]}")
-            matches = shaped(text, _Matches, "tokensave_find_exact_symbol").matches
+            text = await self.text("find_exact_symbol", name=node.name, limit=_NAMESAKES_MAX)
+            matches = shaped(
+                self._mended(text, "]}"), _Matches, "tokensave_find_exact_symbol"
+            ).matches
             here = [each for each in matches if each.file == node.file]
             if not here:
-                raise not_found(f"tokensave has no symbol {node.name} in {node.file}")
+                among = f"among the {count(len(matches), 'symbol')} of that name that it lists"
+                raise not_found(f"tokensave has no {node.name} in {node.file} {among}")
             node.node_id = min(here, key=lambda each: abs(each.line - node.line)).id
         text = await self.text(tool, node_id=node.node_id, max_depth=depth)
         return shaped(self._mended(text, "]"), list[_Node], f"tokensave_{tool}")
@@ -222,7 +228,7 @@ class _Work:
             elif section == "Related Symbols" and row.startswith("- "):
                 theirs, _, names = row[2:].partition(": ")
                 if path := self._ours(theirs):
-                    named = re.findall(r"(.+?):(\d+)(?:, |$)", names)
+                    named = re.findall(r"(.+?):(\d{1,9})(?:, |$)", names)
                     result["related"] += (
                         {"name": n, "path": path, "line": int(at)} for n, at in named
                     )

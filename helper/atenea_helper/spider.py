@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import sys
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
@@ -30,7 +31,7 @@ async def read(arguments: dict[str, Any]) -> pages.Page:
     page = pages.Page(fetched.url, fetched.status, document.title, [], document.challenge)
     for selector in reading.selectors or [""]:
         page.matches.append(document.matches(selector, reading.format, room_chars))
-        room_chars -= sum(len(match) or 1 for match in page.matches[-1])
+        room_chars -= sum(map(pages.weight, page.matches[-1]))
     return page
 
 
@@ -54,6 +55,7 @@ def _run(
 
 def main() -> None:
     logging.getLogger("scrapling").setLevel(logging.WARNING)
+    sys.setrecursionlimit(20_000)  # markdownify recurses, and unclosed tags nest 2,048 deep.
     tools = {"read": partial(_run, read), "crawl": partial(_run, crawl)}
     serving.serve("atenea-spider", tools, threaded=True)
 

@@ -31,7 +31,7 @@ KIVGRAPH = {
 TOKENSAVE = {
     "tokensave_status": "",
     "tokensave_entities": "file kinds",
-    "tokensave_find_exact_symbol": "name",
+    "tokensave_find_exact_symbol": "name limit",
     "tokensave_callers": "node_id max_depth",
     "tokensave_callees": "node_id max_depth",
     "tokensave_context": "task max_nodes mode include_code max_code_lines keywords path_include",
@@ -155,7 +155,9 @@ def tokensave(tool, asked, now):
         rows += [{"name": "fmt", "kind": "import", "line": 1, "end_line": 1}] * bool(rows)
         found = {"symbols": [r for r in rows if r["kind"] in asked.get("kinds", [r["kind"]])]}
     elif tool == "tokensave_find_exact_symbol":
-        found = {"matches": [each for each in nodes if each["name"] == asked["name"]]}
+        rows = [each for each in nodes if each["name"] == asked["name"]]
+        rows[:0] = [rows[0] | {"file": f"{n}.go"} for n in range(now.get("namesakes", 0))]
+        found = {"matches": rows[: asked.get("limit", 20)]}
     else:
         rows = walk(BY_KEY[asked["node_id"]], tool.endswith("callers"), asked["max_depth"])
         found = [node(r) | {"node_id": r["stable_key"], "depth": r["depth"]} for r in rows]

@@ -1,8 +1,10 @@
 """The `android` runner: on a stand-in adb, and on the real one with no device."""
 
 import base64
+import contextlib
 import io
 import json
+import random
 import shutil
 import sys
 from functools import partial
@@ -10,6 +12,8 @@ from functools import partial
 import pytest
 from PIL import Image
 
+from atenea.providers.android import views
+from atenea_wire.failure import Failure
 from capability_harness import calls
 from harness import PROGRAMS, alive, gone
 from reach_harness import attaching, shut_in, table
@@ -194,3 +198,14 @@ def test_the_real_adb_finds_no_device_and_its_server_is_supervised(tmp_path):
         atenea("restart", "runners/android")
         assert gone(server)
         assert chat.ok("android.devices") == {"devices": []}
+
+
+def test_a_damaged_hierarchy_is_read_or_refused():
+    dice, read = random.Random(7), 0
+    for _ in range(500):
+        dump, at = bytearray(DUMP.encode()), dice.randrange(len(DUMP))
+        dump[at : at + dice.randrange(3)] = dice.choice([b"", b"-", b"9" * 5000, dice.randbytes(1)])
+        with contextlib.suppress(Failure):
+            found = views.parse(bytes(dump)).filtered({"visible_only": True})
+            read += all(view.row(SERIAL)["serial"] == SERIAL for view in found)
+    assert 100 < read < 500

@@ -33,7 +33,8 @@ SHOP = """<html lang=en><head><title>The_shop &amp; café</title><script>var uns
 LATIN = "<meta charset=iso-8859-1><title>t</title><p>5 € crème".encode("cp1252")
 FEED = """<?xml version="1.0"?>
 <rss><channel><title>News</title>
-  <item><link>http://a.test/</link><pubDate><![CDATA[<today>]]></pubDate></item></channel></rss>"""
+  <item><link>http://a.test/</link><pubDate><![CDATA[<today>]]>&#55357;&#xDE00;</pubDate></item>
+</channel></rss>"""
 REQUEST = {"_atenea_prefer": "scrapling.request"}
 CRAWL = {"_atenea_prefer": "scrapling.crawl"}
 
@@ -145,8 +146,25 @@ def test_the_encoding_that_a_page_names_is_obeyed_and_a_feed_takes_selectors(web
     fields = [{"name": name, "selector": f"item > {name}"} for name in ("link", "pubDate")]
     prefer = {"_atenea_prefer": "scrapling.extract_request"}
     rows = web.chat.ok("web.extract", url=web.site.url + "/feed", fields=fields, **prefer)["rows"]
-    assert [row["value"] for row in rows] == ["http://a.test/", "<today>"]
+    assert [row["value"] for row in rows] == ["http://a.test/", "<today>\U0001f600"]
     assert web.site.asked == ["/feed"]
+
+
+def test_broken_and_outsized_markup(web):
+    asked = {"url": web.site.url + "/odd", "format": "markdown", **REQUEST}
+    for markup, text in {
+        "<!-- nothing -->": "",
+        "<body>one</body></html> two": "one two",
+        "<font>" * 1500 + "deep": "deep",
+    }.items():
+        web.site.pages["/odd"] = markup
+        assert web.chat.ok("web.fetch", **asked)["page"][0]["content"] == text
+    web.site.pages["/odd"] = "<br>" * 100_002
+    assert "at most 100,000 elements" in web.chat.refused("web.fetch", **asked)
+    (page,) = web.chat.ok("web.fetch", **asked | {"format": "html", "selector": "br"})["page"]
+    assert page["truncated"]
+    web.site.pages["/odd"] = 404, {"Content-Type": "application/json"}, "{}"
+    assert web.chat.ok("web.fetch", **asked, selector="p")["page"][0]["status"] == 404
 
 
 @pytest.mark.parametrize("level", ["request", "fetch"])

@@ -193,6 +193,7 @@ def test_tokensave_translates_paths_both_ways(chat):
     found = chat("symbol.overview", file="store/store.go", **TOK)["symbols"]
     assert rows(found, "name", "column") == [("Store", 6), ("Open", 6)]
     assert chat.asked("tokensave_entities") == {"file": "shop/store/store.go"}
+    chat.graph(namesakes=30)
     found = chat("symbol.calls", **OPEN, direction="both", depth=2, include_snippet=True)["calls"]
     assert rows(found, "path", "name", "direction", "depth") == [
         *(("cart/cart.go", "Checkout", "incoming", 1), ("main.go", "main", "incoming", 2))

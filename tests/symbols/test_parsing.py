@@ -207,3 +207,11 @@ def test_a_new_ignore_rule_applies_to_a_directory_that_has_not_changed(chat):
 def test_less_usual_declarations(suffix, source, declared):
     found, _ = declarations(source.encode(), GRAMMARS[suffix])
     assert [f"{symbol.kind} {symbol.qualified}" for symbol in found] == declared
+
+
+@pytest.mark.parametrize("line_end", [b"\n", b"\r\n", b"\r"])
+def test_any_line_end_is_read_and_the_last_may_be_missing(line_end):
+    text = line_end.join([b"package a", b"// Does.", b"func F() {}", b"type S struct {", b"}"])
+    found, has_errors = declarations(text, GRAMMARS[".go"])
+    assert [(s.name, s.line, s.summary) for s in found] == [("F", 3, "Does."), ("S", 4, "")]
+    assert not has_errors

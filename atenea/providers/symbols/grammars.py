@@ -137,6 +137,7 @@ _INNER = {"generic_type": "type", "reference_type": "type", "scoped_type_identif
 _TYPE_NAME = re.compile(rb"(\w+)\s*(?:[<\[].*)?\Z", re.DOTALL)
 _PROSE = re.compile(r"[^\s/*#!].*")
 _SUMMARY_MAX = 160
+_COMMENT_MAX_LINES = 500
 
 
 @functools.cache
@@ -149,6 +150,8 @@ def _parser(loader: str) -> Parser:
 
 def declarations(text: bytes, grammar: Grammar) -> tuple[list[Symbol], bool]:
     """In the order of the text, and whether it has a syntax error. Locals are left out."""
+    # Go's grammar wants the last line ended, and none takes a lone CR for the end of a line.
+    text = (text if b"\n" in text else text.replace(b"\r", b"\n")).removesuffix(b"\n") + b"\n"
     root = _parser(grammar.loader).parse(text).root_node
     found: list[Symbol] = []
     pending: list[tuple[Node, Symbol | None, bool]] = [(root, None, False)]
@@ -283,7 +286,10 @@ def _summary(node: Node) -> str:
     elif node.type != "assignment":
         while (outer := node.parent) and outer.type in _WRAPPERS:
             node = outer
-        while (above := node.prev_named_sibling) and above.end_point[0] >= node.start_point[0] - 1:
+        for _ in range(_COMMENT_MAX_LINES):  # Each step back costs as much as all that is above.
+            above = node.prev_named_sibling
+            if not above or above.end_point[0] < node.start_point[0] - 1:
+                break
             if "comment" in above.type and above.start_point[1] == node.start_point[1]:
                 written = (above.text or b"") + b"\n" + written
             elif above.type != "attribute_item":

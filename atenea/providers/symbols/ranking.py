@@ -91,12 +91,11 @@ def _hits(
         if not present:
             continue
         around = dict.fromkeys(_stems(path).intersection(terms), 0.3)
-        for symbol in file.symbols:
-            weights: dict[str, float] = {}
-            for text, weight in ((symbol.summary, 0.4), (symbol.name, 1.0)):
-                lower = text.lower()
-                if any(term in lower for term in present):
-                    weights |= dict.fromkeys(_stems(text).intersection(present), weight)
+        texts = [f"{symbol.name} {symbol.summary}".lower() for symbol in file.symbols]
+        for at in sorted({at for term in present for at, text in enumerate(texts) if term in text}):
+            symbol = file.symbols[at]
+            weights = dict.fromkeys(_stems(symbol.summary).intersection(present), 0.4)
+            weights |= dict.fromkeys(_stems(symbol.name).intersection(present), 1.0)
             if weights and symbol.kind != "impl":
                 owner = dict.fromkeys(_stems(symbol.parent).intersection(present), 0.5)
                 yield path, symbol, around | owner | weights
@@ -107,5 +106,6 @@ def _stems(text: str) -> set[str]:
     return {_stem(word.lower()) for word in _WORD.findall(text)}
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def _stem(word: str) -> str:
     return _ENDING.sub("", word)

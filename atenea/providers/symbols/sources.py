@@ -47,7 +47,8 @@ class Sources:
         if path not in self._files:
             data = self._bounds.read(path)
             text = data.decode("utf-16" if is_utf16(data) else "utf-8-sig", "replace")
-            self._files[path] = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+            text = text.replace("\r\n" if "\n" in text else "\r", "\n")
+            self._files[path] = text.removesuffix("\n").split("\n")
         return self._files[path]
 
     def snippet(self, path: str, line: int, lines: int) -> str:

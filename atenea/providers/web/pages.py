@@ -11,7 +11,8 @@ from atenea.providers.web import bodies
 from atenea_wire.failure import Failure, Kind, unavailable
 
 CONTENT_MAX_CHARS = 1_000_000
-TITLE_MAX_CHARS = 1000
+MATCHES_MAX = 100_000
+_TITLE_MAX_CHARS = 1000
 _CHALLENGE_MAX_CHARS = 1500  # Of visible text. An article about challenges is longer.
 _MARKUP_MAX_CHARS = 1 << 18
 _CHALLENGE = re.compile(
@@ -54,8 +55,13 @@ def is_challenge(whole: str, *, markup: bool) -> bool:
     return len("".join(whole.split())) <= _CHALLENGE_MAX_CHARS and bool(_CHALLENGE.search(whole))
 
 
+def weight(match: str) -> int:
+    """What it takes of `CONTENT_MAX_CHARS`."""
+    return max(len(match), CONTENT_MAX_CHARS // MATCHES_MAX)
+
+
 def as_title(text: str) -> str:
-    return " ".join(text[:TITLE_MAX_CHARS].split())
+    return " ".join(text[:_TITLE_MAX_CHARS].split())
 
 
 def failure_in(said: str) -> Failure:

@@ -140,8 +140,8 @@ def _answer(page: Page, reading: Reading, payload: dict[str, Any]) -> Answer:
         notices.append(f"the site answered with status {page.status}")
     result, cut = _rows(page, payload) if "fields" in payload else _page(page, reading.url)
     if cut:
-        why = f"it was cut at {pages.CONTENT_MAX_CHARS:,} characters; select a smaller part"
-        return Answer(result=result, notices=notices, cut=why)
+        limits = f"{pages.CONTENT_MAX_CHARS:,} characters or {pages.MATCHES_MAX:,} matches"
+        return Answer(result=result, notices=notices, cut=f"it was cut at {limits}; select less")
     unmatched = (
         each for each, got in zip(reading.selectors, page.matches, strict=False) if not got
     )
@@ -151,8 +151,9 @@ def _answer(page: Page, reading: Reading, payload: dict[str, Any]) -> Answer:
 
 def _page(page: Page, url: str) -> tuple[dict[str, Any], bool]:
     """With whether it is cut."""
-    content = "\n\n".join(match for matches in page.matches for match in matches)
-    cut = len(content) > pages.CONTENT_MAX_CHARS
+    found = [match for matches in page.matches for match in matches]
+    content = "\n\n".join(found)
+    cut = max(len(content), sum(map(pages.weight, found))) > pages.CONTENT_MAX_CHARS
     row = {"url": url, "final_url": page.url, "status": page.status}
     row |= {"title": page.title} if page.title else {}
     return {"page": [row | {"content": content[: pages.CONTENT_MAX_CHARS], "truncated": cut}]}, cut
@@ -164,7 +165,7 @@ def _rows(page: Page, payload: dict[str, Any]) -> tuple[dict[str, Any], bool]:
         for index, value in enumerate(matches):
             if left >= 0:
                 rows.append({"field": field["name"], "index": index, "value": value[:left]})
-            left -= len(value) or 1
+            left -= pages.weight(value)
     return {"rows": rows}, left < 0
 
 

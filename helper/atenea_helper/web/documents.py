@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from typing import Any
 
 from lxml import etree
@@ -13,11 +14,18 @@ from atenea.providers.web import bodies, pages
 from atenea_helper.web.fetching import Fetched
 from atenea_wire.failure import invalid
 
+_MARKDOWN_MAX_ELEMENTS = 100_000  # It takes seconds for so many, and cannot be interrupted.
+_EARLY_END = re.compile(  # A browser reads on after these, and lxml does not.
+    r"(<script\b.*?(?:</script>|\Z))|</(?:body|html)\s*>", re.IGNORECASE | re.DOTALL
+)
+_HALVES = re.compile(r"(?:&#(?:x0*d[89a-f][0-9a-f]{2}|0*5[5-7][0-9]{3});)+", re.IGNORECASE)
+
 
 class Document:
     def __init__(self, fetched: Fetched) -> None:
         self._body = body = fetched.body()
-        self._html = Selector(body.text.encode()) if body.form == "html" else None
+        self._failed = fetched.status >= 400
+        self._html = _parsed(body.text) if body.form == "html" else None
         self.challenge = body.form == "html" and pages.is_challenge(body.text, markup=True)
 
     @property
@@ -42,19 +50,28 @@ class Document:
         if not selector and not self._html:
             return [self._body.text[: room_chars + 1]]
         if self._body.form == "text":
+            if self._failed:  # Its status says more than a refusal would.
+                return []
             raise bodies.no_markup()
         root = self._html or self._xml()
         if selector:
             elements = root.css(selector)
         else:
             elements = [root if format == "html" else root.css("body").first or root]
-        found = []
+        found, elements_left = [], _MARKDOWN_MAX_ELEMENTS
         for element in elements:
             if room_chars < 0:
                 break
+            if format == "markdown" and not isinstance(element._root, str):
+                elements_left -= int(element._root.xpath("count(.//*)"))
+                if elements_left < 0:
+                    raise invalid(
+                        f"markdown is made of at most {_MARKDOWN_MAX_ELEMENTS:,} elements; select "
+                        "less, or ask for text"
+                    )
             text = next(Convertor._extract_content(element, format)).strip()
             found.append(str(text[: room_chars + 1]))
-            room_chars -= len(text) or 1
+            room_chars -= pages.weight(text)
         return found
 
     def _xml(self) -> Any:
@@ -63,12 +80,25 @@ class Document:
         parser = etree.XMLParser(encoding="utf-8", recover=True, resolve_entities=False)
         root = None
         with contextlib.suppress(etree.XMLSyntaxError):
-            root = etree.fromstring(self._body.text.strip().encode(), parser)
+            root = etree.fromstring(_HALVES.sub(_joined, self._body.text).strip().encode(), parser)
         if root is None:
             raise bodies.no_markup()
         for element in root.iter(etree.Element):
             element.tag = element.tag.rpartition("}")[2].rpartition(":")[2].lower()
+            for name in filter(str.isalnum, element.keys()):
+                element.set(name.lower(), element.attrib.pop(name))
         return Selector(root=root)
+
+
+def _parsed(text: str) -> Any:
+    page = Selector(_EARLY_END.sub(r"\1", text).encode())
+    return Selector("<html/>") if page._root is None else page  # It was blank, or a comment.
+
+
+def _joined(halves: re.Match[str]) -> str:
+    """Feeds write an emoji as its two UTF-16 halves, which lxml takes in and cannot give back."""
+    codes = (int(code, 16 if x else 10) for x, code in re.findall(r"(?i)#(x?)0*(\w+)", halves[0]))
+    return "".join(map(chr, codes)).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def check_selector(selector: str) -> None:

@@ -121,9 +121,10 @@ class Walk:
             raise unavailable("the site answered with an anti-bot challenge")
         if document.challenge:
             self._skipped["an anti-bot challenge stands in for the page"] += 1
-        whole = "\n\n".join(document.matches(order.selector, order.format, pages.CONTENT_MAX_CHARS))
+        matches = document.matches(order.selector, order.format, pages.CONTENT_MAX_CHARS)
+        whole = "\n\n".join(matches)
         content = whole[: max(0, min(pages.CONTENT_MAX_CHARS, self._left_chars))]
-        if len(content) < len(whole):
+        if len(content) < len(whole) or sum(map(pages.weight, matches)) > pages.CONTENT_MAX_CHARS:
             self._skipped["a page was cut short"] += 1
             self._lost = True
         self._left_chars -= len(content)
