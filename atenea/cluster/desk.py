@@ -164,18 +164,15 @@ class Desk:
         heard = [at for at, worker in workers.items() if now() - worker.last_seen < _LEASE_S]
         return sorted(heard) if 0 < len(heard) < len(workers) else None
 
-    def _silence_s(self, step: _Step) -> float:
-        """How long ago its worker must have begun to end it, if that is above zero."""
-        gone = step.worker not in self._scheduler.workers
-        return time.monotonic() - step.seen_s - (0 if gone else _LEASE_S)
-
     def _is_dead(self, step: _Step) -> bool:
-        return self._silence_s(step) > step.grace_s + 2 * _WAIT_S
+        """Its worker ends it at once if that has left, and otherwise when its lease runs out."""
+        lease_s = _LEASE_S if step.worker in self._scheduler.workers else 0
+        return time.monotonic() - step.seen_s > lease_s + step.grace_s + 2 * _WAIT_S
 
     def _tidy(self) -> None:
         self._tidied_s = time.monotonic()
-        heard = {step.key for step in self._steps.values() if self._silence_s(step) <= 0}
         self._steps = {name: step for name, step in self._steps.items() if not self._is_dead(step)}
+        living = {step.key for step in self._steps.values()}
         self._links = {name: link for name, link in self._links.items() if link.is_alive()}
         for link in self._links.values():
             link.spent = {  # A stop may overtake its task on the way here.
@@ -183,7 +180,7 @@ class Desk:
                 for key, since_s in link.spent.items()
                 if key in self._scheduler.tasks or self._tidied_s - since_s < _LEASE_S
             }
-            for key in link.running.keys() - heard:
+            for key in link.running.keys() - living:
                 del link.running[key]
                 link.post(key, "ended", b"")
 

@@ -41,6 +41,19 @@ class Usage(Struct):
         return self.total - round(self.cache_read * (1 - _CACHED_WEIGHT))
 
 
+def unpriced_usd(spent: Spent | None) -> float:
+    """The bound on what it cost, if nobody priced it."""
+    if spent is None or spent.usd is not None:
+        return 0.0
+    tokens = (
+        spent.input_tokens,
+        spent.output_tokens,
+        spent.cache_read_tokens,
+        spent.cache_write_tokens,
+    )
+    return Usage(*(count or 0 for count in tokens)).counted / UNPRICED_TOKENS_PER_USD
+
+
 class Meter:
     def __init__(
         self,

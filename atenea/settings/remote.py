@@ -18,6 +18,7 @@ class Remote(Table, frozen=True):
     scheduler: str
     lanes: Annotated[tuple[str, ...], Meta(min_length=1)]
     root: str | None = None
+    repository: str | None = None  # The declared one that `root` is a checkout of
     tls_ca: str | None = None
     tls_cert: str | None = None
     tls_key: str | None = None
@@ -28,6 +29,8 @@ class Remote(Table, frozen=True):
             raise ValueError('scheduler: write its address, like "tls://head:8786"')
         if self.root is not None and (not self.root.startswith("/") or "\0" in self.root):
             raise ValueError("root: write the absolute path of the repository on the workers")
+        if self.repository is not None and self.root is None:
+            raise ValueError("repository: it says whose checkout `root` is, so write `root` too")
         written = [key for key in _TLS_KEYS if getattr(self, key)]
         if not self.uses_tls and not self.insecure:
             raise ValueError(
@@ -52,4 +55,4 @@ class Remote(Table, frozen=True):
             for key in _TLS_KEYS
             if (path := getattr(self, key))
         }
-        return structs.replace(self, lanes=("",), root=None, **files)
+        return structs.replace(self, lanes=("",), root=None, repository=None, **files)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from atenea.settings.load import Settings
 from atenea.workflow.graph import Graph
-from atenea_wire.failure import invalid
+from atenea_wire.failure import denied, invalid
 
 
-def check(graph: Graph, settings: Settings) -> None:
+def check(graph: Graph, settings: Settings, from_chat: bool = False) -> None:
     """Done again at each start, since the settings may have changed since the plan was read."""
     remote = settings.file.workflow.remote
     far = remote.lanes if remote else ()
@@ -23,3 +23,22 @@ def check(graph: Graph, settings: Settings) -> None:
         else:
             continue
         raise invalid(f'step "{step.id}": {problem}')
+    if any(step.lane in far for step in graph.steps):
+        root_on_workers(graph.root, settings, from_chat)
+
+
+def root_on_workers(root: str, settings: Settings, from_chat: bool) -> str:
+    """Raises `Failure` if that may be the checkout of another repository than the one at `root`."""
+    remote = settings.file.workflow.remote
+    assert remote is not None
+    if remote.repository is not None:
+        if not (bound := settings.repositories.get(remote.repository)):
+            raise invalid(f'[workflow.remote] repository: "{remote.repository}" is not declared')
+        if bound.root != root:
+            raise denied(f'the workers hold "{bound.id}", so a remote lane cannot work on {root}')
+    elif from_chat and remote.root not in (None, root):
+        raise denied(
+            "a chat may use a remote lane only once [workflow.remote] says whose checkout its "
+            'root is; declare that repository, and write repository = "ID" there'
+        )
+    return remote.root or root

@@ -128,6 +128,17 @@ def test_after_a_worker_is_lost_only_a_read_only_step_starts_again(atenea, clust
     atenea("workflow", "resume", "last", "--redo", "writes")
 
 
+def test_a_lost_step_counts_as_running_for_as_long_as_it_may_be(atenea, cluster):
+    cluster.scheduler()
+    worker = cluster.worker("only")
+    stubborn = far("a", f"trap '' TERM; {wait_line('a')}", stop_grace="3s")
+    running = atenea.spawn("workflow", "run", plan(atenea, stubborn))
+    pid = started(atenea, "a")
+    worker.kill()
+    assert running.wait(30) == 6
+    assert not alive(pid)
+
+
 def test_without_its_scheduler_remote_steps_wait_and_local_ones_go_on(atenea, cluster):
     atenea.start()
     queued = far("queued", resources={"LATE": 1})

@@ -8,6 +8,7 @@ import pytest
 
 from capability_harness import provider, script
 from harness import alive, block, eventually, gone
+from mcp_harness import Client
 from planning import agent_type, by_id
 from stand_in import HANG, WHOLE, Desk, call, result, step, used, why
 
@@ -74,6 +75,9 @@ def test_a_turn_has_its_workers_checkout_and_is_confined_to_it(desk, cluster):
     receipts = [json.loads(path.read_text()) for path in desk.state.glob("runs/*.json")]
     assert [each["session"] for each in receipts] == [trace["id"]] * 2
 
+    (read,) = desk.flow(far("a", "filereader", 0, files=["state/atenea/mcp.token"]))
+    assert "is sensitive" in why(read)
+
     desk.far(implement="maker")
     desk.script(DONE, maker=[call("Write", file_path="new.txt", content="x"), DONE])
     made, review = desk.flow(
@@ -105,6 +109,30 @@ def test_a_capability_of_another_runner_is_answered_by_the_service(desk):
     assert counted == '{"cups":2}' and "raw.urn.count reported an error" in refused
 
 
+def test_the_root_on_the_workers_is_one_repositorys(desk, cluster):
+    desk.worker("only")
+    (clone := desk.root.with_name("clone")).mkdir()
+    (clone / ".git").mkdir()
+    read = far("a", "filereader", 0, files=["there.txt"])
+    for root in (desk.root, clone):
+        (root / "plan.toml").write_text(read)
+
+    def from_a_chat(cwd):
+        chat = Client(desk, cwd=cwd)
+        said = chat.call("workflow.create", file="plan.toml")["result"]
+        if not said.get("isError"):
+            said = chat.call("workflow.launch", id=json.loads(said["content"][0]["text"])["id"])
+        chat.process.stdin.close()
+        return json.dumps(said)
+
+    assert "says whose checkout its root is" in from_a_chat(clone)
+    shop = block("repository", id="shop", path=desk.root)
+    desk.models(cluster.settings(repository="shop"), shop)
+    assert "the workers hold" in from_a_chat(clone)
+    assert "the workers hold" in desk("workflow", "run", "plan.toml", cwd=clone, code=5).stderr
+    assert "black tea" in from_a_chat(desk.root)
+
+
 def test_limits_and_a_cancel_end_a_turn_and_keep_what_it_spent(desk):
     desk.worker("only")
     desk.script(*BILLED)
@@ -133,7 +161,7 @@ def test_limits_and_a_cancel_end_a_turn_and_keep_what_it_spent(desk):
 
 def test_a_lost_turn_keeps_its_tokens_and_only_one_that_reads_is_asked_again(desk):
     first = desk.worker("first")
-    desk.script(used(50), ["stray"], HANG)
+    desk.script(used(41_500), ["stray"], HANG)
     run = detached(desk, far("reads", "reader"), far("w", "implement", effects=["read", "write"]))
     eventually(lambda: all(spent(desk, name) for name in ("reads", "w")))
     eventually(lambda: len(desk.logged("stray")) == 2)
@@ -146,7 +174,8 @@ def test_a_lost_turn_keeps_its_tokens_and_only_one_that_reads_is_asked_again(des
     steps = by_id(desk.json("workflow", "show", run, code=None))
     assert (steps["reads"]["status"], steps["reads"]["attempt"]) == ("ok", 2)
     assert steps["w"]["reason"] == "contact with worker first was lost"
-    assert desk.trace(steps["w"]["trace_id"])["spent"]["input_tokens"] == 50
+    assert desk.trace(steps["w"]["trace_id"])["spent"]["input_tokens"] == 41_500
+    assert "--max-budget-usd 0.25" in " ".join(desk.logged("words")[-1])
     assert len(desk.logged("pid")) == 3
 
     desk.script(used(50), ["stray"], HANG)

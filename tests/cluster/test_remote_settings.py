@@ -19,6 +19,7 @@ TLS = (
         (FAR + 'scheduler = "head"', "tls://head:8786"),
         (FAR + 'scheduler = "tls://head:8786"', "tls_ca, tls_cert and tls_key"),
         (TLS + 'root = "relative"', "absolute path"),
+        (TLS + 'repository = "shop"', "write `root` too"),
         (TLS.replace('["far"]', '["near"]'), '"near" is not declared'),
     ],
 )

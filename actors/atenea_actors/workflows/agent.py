@@ -37,6 +37,7 @@ _EXIT_PATIENCE_S = 2.0  # From a whole report to the exit
 _JUDGED_ON_LOOP_MAX_BYTES = 1 << 16
 _STDERR_LINES = 10
 _LINE_MAX_CHARACTERS = 500
+_CUT = "it was cut short"
 _ANSWERED = ("verdict", "result", "reason", "discovered", "completeness", "stopped_at")
 _STATUSES = {Verdict.OK: Status.OK, Verdict.FAILED: Status.FAILED}
 
@@ -69,7 +70,9 @@ class AgentNode(StepNode):
 
     def close(self) -> tuple[Ending, Trace]:
         """A death keeps the last of its stderr, and what it spent."""
-        answer = self.answer or report.death(Kind.CANCELED, "it was cut short", bytes(self.stdout))
+        lost = self.ending.lost
+        cause = (Kind.UNAVAILABLE, self.ending.reason) if lost else (Kind.CANCELED, None)
+        answer = self.answer or report.death(cause[0], cause[1] or _CUT, bytes(self.stdout))
         said, reason = answer.report, answer.report.reason
         if answer.died and not said.spent:  # It may have printed that when it was told to stop.
             said = replace(said, spent=report.spent_in(bytes(self.stdout)))
@@ -89,9 +92,9 @@ class AgentNode(StepNode):
             completeness=said.completeness,
             spent_usd=traces.spent_usd(said),
             died=bool(self.answer and self.answer.died),
-            lost=self.ending.lost,
+            lost=lost,
         )
-        return ending, replace(self.job.trace, ended_at=time.time(), report=said)
+        return ending, replace(self.job.trace, ended_at=time.time(), report=said, swept=lost)
 
 
 def _actor_for(node: AgentNode) -> AgentStep:

@@ -21,6 +21,7 @@ from msgspec.structs import replace
 
 from atenea import paths
 from atenea.catalog.model import Catalog
+from atenea.cluster.checkout import NO_OVERLAY
 from atenea.commission.records import Receipt
 from atenea.confinement import Confinement
 from atenea.models import files
@@ -40,8 +41,6 @@ from atenea_supervision.spawner import Spawner
 from atenea_supervision.supervisor import Group
 from atenea_wire.agent import Reason, Report
 from atenea_wire.failure import Failure
-
-_SERVICE_OVERLAY_ONLY = {"ATENEA_LOCAL_CONFIG": "0"}
 
 
 class Progress(Struct, frozen=True, tag=True):
@@ -118,7 +117,7 @@ class FarTurn:
         self._brief, settings, repository = pickle.loads(packed)
         self._repository = replace(repository, root=os.path.realpath(repository.root))
         settings = replace(settings, repositories={repository.id: self._repository})
-        self._settings = overlay.applied(settings, self._repository, _SERVICE_OVERLAY_ONLY)
+        self._settings = overlay.applied(settings, self._repository, NO_OVERLAY)
         self._spawner = spawner
         self._environment = environment
         self._tree = Group("turn", escalate=False)
@@ -160,7 +159,7 @@ class FarTurn:
 
     async def _use(self, capability: str, payload: dict[str, Any]) -> str:
         if capability in self._settings.catalog.capabilities:
-            environment = {**self._environment, **_SERVICE_OVERLAY_ONLY}
+            environment = {**self._environment, **NO_OVERLAY}
             use = partial(use_capability, self._context, self._repository, environment, self._brief)
             return await use(capability, payload, lambda receipt: self._say(Receipted(receipt)))
         id = next(self._ids)

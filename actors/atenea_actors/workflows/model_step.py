@@ -17,6 +17,7 @@ from atenea.agents.thinking import Thinker
 from atenea.catalog.model import Capability
 from atenea.confinement import Confinement
 from atenea.models import files, roles
+from atenea.models.meter import unpriced_usd
 from atenea.models.roles import Route
 from atenea.permissions import Effect
 from atenea.providers.registry import built
@@ -26,7 +27,7 @@ from atenea_actors.workflows.agent import AgentNode, AgentStep
 from atenea_actors.workflows.asking import Asking, Brief, use_capability
 from atenea_actors.workflows.origin import PARENT_VARIABLE
 from atenea_wire.agent import Report, Verdict
-from atenea_wire.failure import Failure, invalid
+from atenea_wire.failure import Failure, denied, invalid
 
 _RANKED_RUNS_MAX = 200
 
@@ -46,6 +47,13 @@ class ModelStep(AgentStep):
         share_usd = ceiling_usd if job.budget_usd is None else job.budget_usd
         if plain := thinker.without_asking(share_usd):
             return self.answer(Answer(plain))
+        if job.trace.retry_of:
+            share_usd -= await node.engine.recorder.read(self._lost_usd)
+            if share_usd <= 0:
+                raise denied(
+                    "its lost attempts may have used all of its share; `atenea workflow resume --failed` "
+                    "gives it that again"
+                )
         try:
             grant_usd = min(job.commission_usd or ceiling_usd, ceiling_usd)
             question = thinker.question(self._settings.agents, grant_usd)
@@ -93,6 +101,13 @@ class ModelStep(AgentStep):
             trace = replace(self.node.job.trace, so_far=self.node.so_far)
             with contextlib.suppress(Failure):  # The run reports a record that cannot be written.
                 await self.node.engine.recorder.write(partial(traces.save, trace=trace))
+
+    def _lost_usd(self, db: sqlite3.Connection) -> float:
+        """The run subtracts only what was priced, and a lost turn may never have named a price."""
+        usd, trace = 0.0, self.node.job.trace
+        while trace.retry_of and (earlier := traces.get(db, trace.retry_of)) and earlier.swept:
+            usd, trace = usd + unpriced_usd(earlier.report and earlier.report.spent), earlier
+        return usd
 
     def _earlier_thread(self, db: sqlite3.Connection) -> str | None:
         earlier = self.node.job.rejected and traces.get(db, self.node.job.rejected[0])

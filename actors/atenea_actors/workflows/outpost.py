@@ -20,6 +20,7 @@ from functools import partial
 import msgspec
 
 from atenea import paths
+from atenea.agents.shipped import SENSITIVE_VARIABLE, encode_sensitive
 from atenea.settings.agents import SELF
 from atenea.settings.environment import substitute
 from atenea_supervision.actor import Actor
@@ -116,6 +117,11 @@ class Outpost(Actor[Node]):
         if not os.path.isdir(order.root):
             raise Unfit(f"the root {order.root} is not a directory; each worker needs the checkout")
         env = self._environment | order.own_env
+        if SENSITIVE_VARIABLE in order.own_env:
+            from atenea.cluster.checkout import own_files
+
+            patterns = msgspec.json.decode(env[SENSITIVE_VARIABLE])
+            env[SENSITIVE_VARIABLE] = encode_sensitive([*patterns, *own_files(order.root)])
         return env | {name: substitute(value, env) for name, value in order.env.items()}
 
     def _spawn(self, order: Order, out: int, err: int, held: contextlib.ExitStack) -> Child:

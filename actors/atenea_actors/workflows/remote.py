@@ -14,6 +14,7 @@ from atenea.agents import plan_check
 from atenea.agents.shipped import SENSITIVE_VARIABLE, encode_sensitive
 from atenea.confinement import inside
 from atenea.settings.agents import ROLES
+from atenea.workflow import placement
 from atenea.workflow.board import Ending
 from atenea.workflow.record import Status
 from atenea_actors.workflows.agent import AgentNode, AgentStep
@@ -72,7 +73,8 @@ class RemoteStep(StepActor[Any]):
         """Return once a worker has taken it. Until then, nothing that is lost matters."""
         node, step = self.node, self.node.step
         own = {DEPTH_VARIABLE: str(node.origin.depth)} | more.pop("own_env", {})
-        root = node.origin.repository.root
+        home = self.home
+        root = placement.root_on_workers(home.repository.root, home.settings, home.from_chat)
         order = Order(
             argv, root, node.workdir, step.cwd, step.env, step.stop_grace_s, own_env=own, **more
         )
