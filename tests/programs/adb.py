@@ -19,6 +19,9 @@ elif "--no-audio" in words:
     sys.exit(phone.get("scrcpy_error") or signal.pause())
 elif words[2:] == ["exec-out", "screencap", "-p"]:
     time.sleep(phone.get("capture_s", 0))
+    if words[1] == phone.get("held"):  # Until the test writes to this pipe
+        with open(f"{home}/hold") as file:
+            file.read()
     with open(f"{home}/screen.png", "rb") as file:
         sys.stdout.buffer.write(file.read())
 elif words[2:] == ["exec-out", "uiautomator", "dump", "/dev/tty"]:

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import io
 import json
+import os
 import random
 import shutil
 import sys
@@ -63,9 +64,10 @@ class Phone:
 def test_a_device_is_read_driven_and_mirrored(tmp_path):
     with shut_in(tmp_path) as atenea:
         phone = Phone(atenea)
-        for check in (looking, acting, echoes, stale_frames, selectors, mirroring, other_settings):
+        for check in (looking, acting, echoes, stale_frames, selectors, mirroring, turns):
             phone.show()
             check(phone)
+        other_settings(phone)
 
 
 def looking(phone):
@@ -173,6 +175,23 @@ def mirroring(phone):
     phone.atenea.change(*phone.blocks())
     phone.show(scrcpy_error="no display")
     assert "no display" in phone.refused("android.mirror")
+
+
+def turns(phone):
+    """A device's calls wait for each other, and not for another device's."""
+    phone.atenea.change(*phone.blocks(table("android", allowed_serials=[SERIAL, "OTHER"])))
+    os.mkfifo(pipe := phone.atenea.home / "hold")
+    phone.show(held=SERIAL)
+    asked = [
+        {"name": f"android.{v}", "arguments": {"serial": SERIAL}} for v in ("screenshot", "inspect")
+    ]
+    held = phone.chat.send("tools/call", asked[0])
+    with pipe.open("w"):
+        before = len(calls(phone.atenea, "adb"))
+        waiting = phone.chat.send("tools/call", asked[1])
+        assert phone.ok("android.screenshot", serial="OTHER")["serial"] == "OTHER"
+        assert not any("uiautomator" in words for words in calls(phone.atenea, "adb")[before:])
+    assert not any(phone.chat.answer(id)["result"]["isError"] for id in (held, waiting))
 
 
 def other_settings(phone):

@@ -6,6 +6,7 @@ import shutil
 import ssl
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -253,6 +254,13 @@ def test_a_crawl_keeps_to_its_host_and_to_robots_txt_and_says_why_it_ended(walke
     assert "invalid_input" in walked.chat.refused(
         "web.crawl", start_url=walked.site.url, selector="["
     )
+
+
+def test_a_crawl_waits_as_robots_txt_asks(walked):
+    walked.site.pages["/robots.txt"] = "User-agent: *\nCrawl-delay: 0.3"
+    began_s = time.monotonic()
+    found = walked.chat.ok("web.crawl", start_url=walked.site.url + "/2", **CRAWL)
+    assert len(found["pages"]) == 2 and time.monotonic() - began_s >= 0.3
 
 
 def test_crawls_run_side_by_side(web):

@@ -71,5 +71,8 @@ def failure_in(said: str) -> Failure:
     if re.search(r"executable (doesn't exist|path)", said, re.IGNORECASE):
         remedy = "install Chromium, or run `scrapling install`"
         return unavailable(f"scrapling has no browser; {remedy}\n{said}")
+    said = re.sub(
+        r"Failed to perform, | See https://curl\.se/\S+ first for more details\.", "", said
+    )
     late = re.search(r"curl: \(28\)|Timeout \d+ms exceeded", said)
     return Failure(Kind.TIMEOUT if late else Kind.UNAVAILABLE, f"scrapling failed: {said.strip()}")
