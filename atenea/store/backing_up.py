@@ -195,7 +195,9 @@ def _files(directory: str, prefix: str = "", deep: bool = True) -> Iterator[tupl
 
 def _copy_sqlite(source: str, target: str) -> None:
     with (
-        contextlib.closing(sqlite3.connect(source, PATIENCE_S, isolation_level=None)) as original,
+        contextlib.closing(
+            sqlite3.connect(source, timeout=PATIENCE_S, isolation_level=None)
+        ) as original,
         contextlib.closing(sqlite3.connect(target)) as copy,
     ):
         # `backup` would wait for a lock for ever, and copies damaged pages without a word.
