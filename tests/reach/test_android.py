@@ -64,10 +64,10 @@ class Phone:
 def test_a_device_is_read_driven_and_mirrored(tmp_path):
     with shut_in(tmp_path) as atenea:
         phone = Phone(atenea)
-        for check in (looking, acting, echoes, stale_frames, selectors, mirroring, turns):
+        checks = looking, acting, echoes, stale_frames, selectors, mirroring, turns, other_settings
+        for check in checks:
             phone.show()
             check(phone)
-        other_settings(phone)
 
 
 def looking(phone):
