@@ -99,7 +99,7 @@ class _Entry:
             if name in self._left:
                 try:
                     return msgspec.convert(self._left.pop(name), kind)
-                except msgspec.ValidationError:
+                except (msgspec.ValidationError, UnicodeEncodeError):  # Half a character
                     is_table = getattr(kind, "__origin__", None) is dict
                     shape = _SHAPES.get(kind, f"{'a table' if is_table else 'a list'} of strings")
                     raise NotCarried(f"{name} is not {shape}") from None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import graphlib
-import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -27,9 +26,7 @@ def fill(value: Any, placeholder: str, text: str) -> Any:
     return value
 
 
-def expand_each(
-    document: Document, table: str, limit: int, limit_bytes: int = sys.maxsize
-) -> Families:
+def expand_each(document: Document, table: str, limit: int, limit_bytes: int) -> Families:
     """Replace each block of `table` that has `each` with its copies, named ID-VALUE.
 
     Returns the copies' ids by the plain id, which stands for all of them.

@@ -214,3 +214,8 @@ def test_an_env_file_is_carried_if_its_path_is_fixed(imported, tmp_path):
     assert one(imported, {"command": "a", "envFile": "${userHome}/e"})[0].env_file == "~/e"
     server, notes = one(imported, {"command": "a", "envFile": "${env:WHERE}/e"})
     assert server is None and "its envFile has no fixed path" in notes
+
+
+def test_half_a_character_in_place_of_a_list_leaves_only_that_server_out(imported):
+    server, notes = one(imported, {"command": "a", "args": "\ud800"})
+    assert server is None and "args is not a list of strings" in notes

@@ -89,4 +89,5 @@ def test_each_link_and_each_path_of_the_project_leads_somewhere():
 
 
 def test_the_readme_leads_to_every_page():
-    assert [page for page in PAGES if f"(docs/{page}" not in PAGES["README.md"]] == ["README.md"]
+    pages = PAGES.keys() - {"README.md"}
+    refute([page for page in pages if f"(docs/{page}" not in PAGES["README.md"]])
