@@ -10,6 +10,7 @@ import gc
 import inspect
 import logging
 import os
+import re
 import socket
 import sys
 from collections import defaultdict
@@ -28,6 +29,7 @@ _CONNECT_S = 5
 _QUEUED_ENOUGH = 8
 _GATHER_S = 0.02
 _WATCH_S = 0.5
+_PEM_MAX_BYTES = 16 << 20
 
 
 class _Installer:
@@ -146,6 +148,25 @@ class _Link:
             return await call(link=self._id, **arguments)
 
 
+def _check_tls_files(remote: Remote) -> None:
+    """OpenSSL would not say which file is wrong, and would wait on stdin for a passphrase."""
+    for key, label in (
+        ("tls_ca", b"CERTIFICATE"),
+        ("tls_cert", b"CERTIFICATE"),
+        ("tls_key", b"PRIVATE KEY"),
+    ):
+        if not (path := getattr(remote, key)):
+            continue
+        if not os.path.isfile(path):
+            raise ValueError(f"{key}: {path} is not a file")
+        with open(path, "rb") as file:
+            text = file.read(_PEM_MAX_BYTES)
+        if label + b"-----" not in text:
+            raise ValueError(f"{key}: {path} holds no {label.decode().lower()} in PEM form")
+        if key == "tls_key" and re.search(rb"ENCRYPTED PRIVATE|4,ENCRYPTED", text):
+            raise ValueError(f"{key}: {path} needs a passphrase; `openssl pkey` takes that off")
+
+
 async def _serve(remote: Remote) -> None:
     reader, writer = await asyncio.open_unix_connection(sock=socket.socket(fileno=0))
     writer.transport.set_write_buffer_limits(0)  # So that what has drained has reached the core.
@@ -155,6 +176,7 @@ async def _serve(remote: Remote) -> None:
         require("cluster", "a remote lane", "distributed")
         import distributed
 
+        _check_tls_files(remote)
         security: Any = distributed.Security(  # type: ignore[no-untyped-call]
             tls_ca_file=remote.tls_ca,
             tls_client_cert=remote.tls_cert,

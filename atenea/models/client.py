@@ -26,7 +26,7 @@ _BACKENDS = {
 def locate(names: list[str], environment: Mapping[str, str], setting: str) -> str:
     """The first of these programs that is installed."""
     for name in names:
-        if found := find_program(name, environment):
+        if "\0" not in name and (found := find_program(name, environment)):
             return found
     if "/" in names[0]:
         raise unavailable(f'{setting} is "{names[0]}", which is not the absolute path of a program')

@@ -15,6 +15,7 @@ from atenea.models.program import Program, workdir
 from atenea.models.refusals import refusal
 from atenea.models.toolbox import SERVER
 from atenea.models.turn import Turn, only_object
+from atenea_wire.agent import OUTPUT_MAX_BYTES
 from atenea_wire.failure import Failure, invalid, unavailable
 
 TOOL_STEPS_MAX = 4
@@ -104,7 +105,8 @@ async def _follow(
             if event.type == "step_start":
                 text = ""
             elif event.type == "text":
-                text += event.part.text
+                if len(text := text + event.part.text) > OUTPUT_MAX_BYTES:
+                    raise unavailable(f"opencode's answer passed {OUTPUT_MAX_BYTES >> 20} MiB")
             elif event.error:
                 logged = _LOGGED_ERROR.findall(program.stderr)[-1:]  # It names an unknown model.
                 said = " ".join([f"{event.error.name}: {event.error.data.message}", *logged])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,7 +19,7 @@ from atenea_supervision.spawner import Spawner
 from atenea_wire.failure import unavailable
 
 _RETRIES_MAX = 5
-_FENCED = re.compile(r"```(?:json)?\s*(.*)```", re.DOTALL)
+_FENCE = "```"
 
 
 class Seen(Struct):
@@ -68,9 +67,10 @@ class Turn(Struct, frozen=True, kw_only=True):
 def only_object(text: str, program: str) -> dict[str, Any]:
     """A model's last words, which must be one JSON object, fenced or not."""
     text = text.strip()
-    fenced = _FENCED.fullmatch(text)
+    fenced = text.startswith(_FENCE) and text.endswith(_FENCE)
+    inner = text.strip("`").removeprefix("json") if fenced else text
     try:
-        return msgspec.json.decode(fenced[1] if fenced else text, type=dict[str, Any])
+        return msgspec.json.decode(inner, type=dict[str, Any])
     except (ValueError, RecursionError):
         raise unstructured(text, program) from None
 

@@ -10,7 +10,7 @@ from msgspec import Meta, structs
 
 from atenea.settings.decode import Table
 
-_ADDRESS = re.compile(r"(tls|tcp)://([\w.-]+|\[[0-9a-fA-F:]+\]):[0-9]{1,5}", re.ASCII)
+_ADDRESS = re.compile(r"(tls|tcp)://([\w.-]+|\[[0-9a-fA-F:]+\]):([0-9]{1,5})", re.ASCII)
 _TLS_KEYS = ("tls_ca", "tls_cert", "tls_key")
 
 
@@ -25,7 +25,7 @@ class Remote(Table, frozen=True):
     insecure: bool = False
 
     def __post_init__(self) -> None:
-        if not _ADDRESS.fullmatch(self.scheduler):
+        if not (address := _ADDRESS.fullmatch(self.scheduler)) or not 0 < int(address[3]) < 1 << 16:
             raise ValueError('scheduler: write its address, like "tls://head:8786"')
         if self.root is not None and (not self.root.startswith("/") or "\0" in self.root):
             raise ValueError("root: write the absolute path of the repository on the workers")

@@ -1,7 +1,11 @@
 """The parts that need no program: roles, the ranker, refusals and the file tools."""
 
 import asyncio
+import contextlib
+import fnmatch
+import random
 import re
+import time
 
 import pytest
 
@@ -9,6 +13,7 @@ from atenea.catalog.fields import Field, json_schema
 from atenea.confinement import Confinement
 from atenea.models import codex, files, globbing, roles
 from atenea.models.refusals import refusal
+from atenea.models.turn import only_object
 from atenea.settings import load
 from atenea.settings.model import Model
 from atenea_wire.failure import Failure
@@ -145,3 +150,29 @@ def test_a_long_file_is_read_in_pages(use, tmp_path):
     (tmp_path / "root/long").write_text("a line of text\n" * 9000)
     offset = int(re.search(r"go on with offset (\d+)\]$", use("Read", "long"))[1])
     assert use("Read", "long", offset=offset).startswith(f"{offset}\ta line")
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_pattern_within_one_name_matches_as_the_shell_would():
+    draw = random.Random(1)
+    for _ in range(300):
+        pattern = "".join(
+            draw.choices(["a", "b", ".", "*a", "?", "[ab]", "[!a]", "[", "\\", "+"], k=3)
+        )
+        name = "".join(draw.choices("ab.", k=3))
+        assert bool(re.fullmatch(globbing.translate(pattern), name)) == fnmatch.fnmatchcase(
+            name, pattern
+        )
+
+
+def test_last_words_are_one_object_or_are_refused_quickly():
+    draw = random.Random(1)
+    for _ in range(300):
+        text = "".join(draw.choices(["```", "json", "{}", "{", " ", "\n", "[", "\ud800"], k=4))
+        with contextlib.suppress(Failure):
+            assert only_object(text, "it") == {}
+    assert only_object('```json\r\n{"a": "```"}\r\n```\n', "it") == {"a": "```"}
+    began_s = time.process_time()
+    with pytest.raises(Failure, match="without a structured answer"):
+        only_object("```" + " " * 100_000 + "x", "it")
+    assert time.process_time() - began_s < 1

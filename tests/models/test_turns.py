@@ -184,3 +184,19 @@ def test_a_search_is_checked_against_the_files_and_charged_even_when_refused(des
     assert ".env" not in grepped and listed == "a.txt"
     desk.script(result({"matches": []}, usd=1.5))
     assert "$1.5000" in desk(*ask, cwd=desk.root, code=None).stdout
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("flood", "cause"),
+    [
+        ("exec cat /dev/zero", "a line above the limit of 16 MiB"),
+        (f"exec yes '{json.dumps(text('x' * 50_000))}'", "answer passed 8 MiB"),
+        ("head -c 50000000 /dev/zero | tr '\\0' x >&2", "before its stream did"),
+    ],
+    ids=["line", "answer", "stderr"],
+)
+def test_a_flood_is_refused(desk, flood, cause):
+    desk.models(backend="opencode")
+    desk.program.write_text(f"#!/bin/sh\n{flood}")
+    assert cause in (said := why(desk.one())) and len(said) < 4000

@@ -51,8 +51,8 @@ class ModelStep(AgentStep):
             share_usd -= await node.engine.recorder.read(self._lost_usd)
             if share_usd <= 0:
                 raise denied(
-                    "its lost attempts may have used all of its share; `atenea workflow resume --failed` "
-                    "gives it that again"
+                    "its lost attempts may have used all of its share; "
+                    "`atenea workflow resume --failed` gives it that again"
                 )
         try:
             grant_usd = min(job.commission_usd or ceiling_usd, ceiling_usd)
