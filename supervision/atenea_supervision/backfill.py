@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import resource
 import signal
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -22,9 +23,10 @@ def supply() -> None:
     """Add what is missing under its usual name and signature: other libraries will find it too."""
     memfd = {"memfd_create": memfd_create, "MFD_CLOEXEC": 1, "MFD_ALLOW_SEALING": 2}
     for module, names in (
-        (os, {"pidfd_open": pidfd_open, **memfd}),
+        (os, {"pidfd_open": pidfd_open, "O_PATH": 0o10000000, **memfd}),
         (signal, {"pidfd_send_signal": pidfd_send_signal}),
-        (fcntl, {"F_ADD_SEALS": 1033, "F_SEAL_GROW": 4}),
+        (fcntl, {"F_ADD_SEALS": 1033, "F_SEAL_GROW": 4, "F_OFD_GETLK": 36, "F_OFD_SETLK": 37}),
+        (resource, {"prlimit": prlimit}),
     ):
         for name, value in names.items():
             vars(module).setdefault(name, value)
@@ -40,6 +42,15 @@ def pidfd_send_signal(pidfd: int, signum: int, siginfo: None = None, flags: int 
 
 def memfd_create(name: str, flags: int = 1) -> int:
     return _checked(_libc().memfd_create(os.fsencode(name), flags))
+
+
+def prlimit(pid: int, which: int, limits: tuple[int, int] | None = None) -> tuple[int, int]:
+    if pid not in (0, os.getpid()):
+        raise NotImplementedError("this build of Python cannot reach another process's limits")
+    before = resource.getrlimit(which)
+    if limits:
+        resource.setrlimit(which, limits)
+    return before
 
 
 def posix_spawn(path: str, argv: Sequence[str], env: Mapping[str, str], **options: Any) -> int:
