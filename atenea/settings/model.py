@@ -52,5 +52,7 @@ class Model(Table, frozen=True):
     def _check_name(self, key: str, name: str) -> None:
         if not _NAME.fullmatch(name):
             raise ValueError(f"{key}: {name!r} is not the name of a model")
+        if name != "auto" and name.lower().strip(".") == "auto":
+            raise ValueError(f'{key}: write "auto", not "{name}"')
         if self.backend == "opencode" and name != "auto" and "/" not in name:
             raise ValueError(f'{key}: opencode names a model as "provider/model", not "{name}"')

@@ -176,3 +176,8 @@ def test_last_words_are_one_object_or_are_refused_quickly():
     with pytest.raises(Failure, match="without a structured answer"):
         only_object("```" + " " * 100_000 + "x", "it")
     assert time.process_time() - began_s < 1
+
+
+def test_a_misspelled_auto_is_not_taken_for_a_model():
+    with pytest.raises(ValueError, match='write "auto"'):
+        Model(explore="Auto")

@@ -93,7 +93,7 @@ def test_the_first_example_yields_a_plan_that_runs(atenea, shop, client):
         assert second["thread_id"] == first["thread_id"] and not second.get("notices")
         assert '"role": "assistant"' in json.dumps(model.requests[-1].body)  # It was resumed.
         assert second["observed_reasoning_effort"] == "medium"
-    (shop / "next.toml").write_text(steps["plan"]["result"]["plan"])
+    (shop / "next.toml").write_text(atenea("workflow", "export", "--result", "plan").stdout)
     (read,) = atenea.json("workflow", "run", "next.toml", cwd=shop)["steps"]
     assert read["result"]["content"] == "The shop sells tea.\n"
 
