@@ -1,6 +1,7 @@
 """Text search by the real ripgrep and by the built-in engine, which must agree."""
 
 import asyncio
+import contextlib
 import os
 import random
 import shutil
@@ -9,9 +10,11 @@ import subprocess
 import pytest
 
 import outside
-from atenea.confinement import is_sensitive
+from atenea.confinement import Confinement, is_sensitive
 from atenea.providers import local, omp
 from atenea.providers.contract import Question, Ran
+from atenea.providers.search.pattern import Pattern
+from atenea.providers.search.query import read_query
 from atenea.settings.repositories import Repository
 from atenea_wire.failure import Failure, Kind
 from capability_harness import EXTENDS, repository, settings
@@ -223,6 +226,23 @@ def test_both_engines_read_ignore_files_alike(tmp_path, seed):
     found = places(both(root := repository(tmp_path / "repo", files), query="needle"))
     assert 0 < len(found) < list(files.values()).count("needle")
     assert places(both(root, query="needle", scope=list(map(str, range(25))))) == found
+
+
+@needs_rg
+def test_both_engines_read_expressions_alike(tmp_path):
+    text = "a b\nab\n\nÉé a_b\nA-1 \u0663\n[a] {a}\r\na.b\\\n aa\tb \n"
+    root, chance, compared = repository(tmp_path, {"t": text}), random.Random(1), 0
+    tokens = [*"ab é-.*+?|()[]", r"\w", r"\W", r"\d", r"\s", "[^a]", "[[:alpha:]]", r"\pL"]
+    for _ in range(40):
+        asked = {"query": "".join(chance.choices(tokens, k=3)), "regex": True, "context_lines": 0}
+        asked["match_case"] = chance.random() < 0.7
+        with contextlib.suppress(Failure):
+            pattern = Pattern(read_query(asked, Confinement(str(root)), (), 100))
+            theirs = places(search(root, os.path.dirname(RG), **asked))
+            starts = (pattern.find(line, 0) for line in text.encode().split(b"\n")[:-1])
+            assert [("t", n, at + 1) for n, at in enumerate(starts, 1) if at >= 0] == theirs, asked
+            compared += 1
+    assert compared > 15
 
 
 def test_a_scope_obeys_the_ignore_files_above_it(tmp_path):
