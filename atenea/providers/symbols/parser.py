@@ -18,6 +18,7 @@ from atenea.providers.symbols.grammars import GRAMMARS, KINDS, LANGUAGES
 from atenea.providers.symbols.index import File, Index
 from atenea.providers.symbols.sources import Sources
 from atenea.render.text import count
+from atenea_supervision import backfill
 from atenea_wire.failure import denied, invalid, not_found
 
 _INDEXES_MAX = 8  # In memory. The rest are read from the cache again.
@@ -154,6 +155,7 @@ def _answer(ask: Callable[[Work], dict[str, Any]], arguments: dict[str, Any]) ->
 
 
 def main() -> None:
+    backfill.supply()
     tools = {"symbol.overview": Work.overview, "symbol.search": Work.search}
     tools["code.context"] = Work.context
     serve("tree-sitter in atenea", {name: partial(_answer, ask) for name, ask in tools.items()})
