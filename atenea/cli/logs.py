@@ -10,7 +10,8 @@ from collections import deque
 from collections.abc import Iterable
 
 from atenea import names, paths
-from atenea.cli import offline, terminal, thin
+from atenea.cli import terminal, thin
+from atenea.cli.naming import known_names
 from atenea.render.status import as_json
 from atenea.render.text import harmless
 from atenea.store.logs import Line, Reader, merged, on_disk, with_the_newest
@@ -48,7 +49,7 @@ class Selection:
     """The logs that some names mean. A group means all under it, even those yet to appear."""
 
     def __init__(self, config: str | None, wanted: list[str]) -> None:
-        known = {entry.path: entry for entry in offline.known_names(config)}
+        known = {entry.path: entry for entry in known_names(config)}
         known.setdefault("workflows", Named("workflows", "supervisor"))
         for path in on_disk(but="workflows"):
             known[path] = Named(path, "log", known[path].family if path in known else None)

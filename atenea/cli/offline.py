@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import msgspec
-
 from atenea import names, report
-from atenea.cli import terminal, thin
+from atenea.cli import terminal
 from atenea.commission import overview
 from atenea.render import status as screen
 from atenea.settings import load
@@ -58,11 +56,6 @@ def status(config: str | None, wanted: list[str], why: Failure, *, json: bool, c
     return 0
 
 
-def known_names(config: str | None) -> list[Named]:
-    """The service's, or else those that the settings declare."""
-    try:
-        with thin.call("names") as call:
-            return msgspec.json.decode(call.answer(), type=list[Named])
-    except NotRunning:
-        settings = load.load(load.locate(config))
-        return report.named(report.declared_tree(settings), settings)
+def declared_names(config: str | None) -> list[Named]:
+    settings = load.load(load.locate(config))
+    return report.named(report.declared_tree(settings), settings)

@@ -6,6 +6,7 @@ import random
 import statistics
 import sys
 import time
+from pathlib import Path
 
 import psutil
 
@@ -30,10 +31,15 @@ def ours(world):
     return [psutil.Process(pid) for pid in (world.service.pid, world.core_pid())]
 
 
+def pss_mib(world, kind):
+    rollups = (Path(f"/proc/{one.pid}/smaps_rollup").read_text() for one in ours(world))
+    return sum(int(text.partition(f"\n{kind}:")[2].split()[0]) for text in rollups) / 1024
+
+
 def sample(world):
-    keeper, core = ours(world)
+    _, core = ours(world)
     return {
-        "memory_mib": sum(one.memory_full_info().pss for one in (keeper, core)) / 2**20,
+        "memory_mib": pss_mib(world, "Pss_Anon"),  # Its share of libraries moves with the others.
         "descriptors": core.num_fds(),
         "threads": core.num_threads(),
         "disk_mib": world.disk.used_bytes() / 2**20,
@@ -53,7 +59,8 @@ def idle(world, processes, seconds):
 
     before_s = cpu_s()
     time.sleep(seconds)
-    used = {"cpu_percent": (cpu_s() - before_s) / seconds * 100} | sample(world)
+    used = {"cpu_percent": (cpu_s() - before_s) / seconds * 100, "pss_mib": pss_mib(world, "Pss")}
+    used |= sample(world)
     return {name: round(value, 3) for name, value in used.items()}
 
 
@@ -87,7 +94,7 @@ def main():
     }
     missed = [f"{name} grows" for name, q in quarters.items() if q[3] > q[1] + _SLACK[name]]
     for number, used in at_rest.items():
-        missed += [f"idle with {number}: above 50 MiB"] * (used["memory_mib"] > 50)
+        missed += [f"idle with {number}: above 50 MiB"] * (used["pss_mib"] > 50)
         missed += [f"idle with {number}: not under 0.05 % CPU"] * (used["cpu_percent"] >= 0.05)
     report = {"quarters": quarters, "idle": at_rest, "work_done": load.tally(), "missed": missed}
     print(json.dumps(report))

@@ -20,7 +20,7 @@ Traces = Annotated[
 
 
 def complete_name(context: typer.Context, incomplete: str) -> list[str]:
-    from atenea.cli.offline import known_names
+    from atenea.cli.naming import known_names
 
     try:
         known = known_names(context.find_root().params.get("config"))
