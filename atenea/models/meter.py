@@ -45,13 +45,9 @@ def unpriced_usd(spent: Spent | None) -> float:
     """The bound on what it cost, if nobody priced it."""
     if spent is None or spent.usd is not None:
         return 0.0
-    tokens = (
-        spent.input_tokens,
-        spent.output_tokens,
-        spent.cache_read_tokens,
-        spent.cache_write_tokens,
-    )
-    return Usage(*(count or 0 for count in tokens)).counted / UNPRICED_TOKENS_PER_USD
+    fresh = spent.input_tokens or 0, spent.output_tokens or 0
+    usage = Usage(*fresh, spent.cache_read_tokens or 0, spent.cache_write_tokens or 0)
+    return usage.counted / UNPRICED_TOKENS_PER_USD
 
 
 class Meter:

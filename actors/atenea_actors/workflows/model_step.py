@@ -106,7 +106,8 @@ class ModelStep(AgentStep):
         """The run subtracts only what was priced, and a lost turn may never have named a price."""
         usd, trace = 0.0, self.node.job.trace
         while trace.retry_of and (earlier := traces.get(db, trace.retry_of)) and earlier.swept:
-            usd, trace = usd + unpriced_usd(earlier.report and earlier.report.spent), earlier
+            usd += unpriced_usd(earlier.report.spent) if earlier.report else 0
+            trace = earlier
         return usd
 
     def _earlier_thread(self, db: sqlite3.Connection) -> str | None:
