@@ -17,6 +17,7 @@ from atenea_wire.messages import Event
 HISTORY_MAX = 10_000
 _BATCH_S = 0.02
 _CALM_S = 10.0
+_CALM_WAITS_MAX = 3
 _COLOURS = {"ready": "green", "down": "red", "restarting": "amber", "refused": "red"}
 
 _Record = tuple[int, float, str, str, int | None, str | None]
@@ -25,7 +26,7 @@ Listener = Callable[[list[Event]], None]
 
 class EventLog(Observer):
     def __init__(self, on_calm: Callable[[], object]) -> None:
-        """`on_calm` is called once after each burst of changes."""
+        """`on_calm` is called after each burst of changes, and now and then during a long one."""
         self._on_calm = on_calm
         self._is_calm = True
         # Tuples, and listeners served later, keep this off the path from a crash to its restart.
@@ -39,7 +40,7 @@ class EventLog(Observer):
         self._history.append(record)
         if self._is_calm:
             self._is_calm = False
-            self._await_calm(0)
+            self._await_calm(0, 0)
         if self._listeners:
             if not self._pending:
                 asyncio.get_running_loop().call_later(_BATCH_S, self.flush)
@@ -70,12 +71,12 @@ class EventLog(Observer):
     def incident(self, node: Node, detail: str) -> None:
         incidents.record("actor.fault", f"{node.path}: {detail}")
 
-    def _await_calm(self, serial: int) -> None:
-        if self._history[-1][0] == serial:
+    def _await_calm(self, serial: int, waits: int) -> None:
+        if (latest := self._history[-1][0]) == serial or waits == _CALM_WAITS_MAX:
             self._is_calm = True
             self._on_calm()
         else:
-            asyncio.get_running_loop().call_later(_CALM_S, self._await_calm, self._history[-1][0])
+            asyncio.get_running_loop().call_later(_CALM_S, self._await_calm, latest, waits + 1)
 
 
 def draw(event: Event, colour: bool) -> str:

@@ -9,6 +9,7 @@ import subprocess
 import threading
 import time
 import traceback
+from base64 import b64decode, b64encode
 from collections import Counter
 
 from atenea.cli.work import caller
@@ -190,7 +191,7 @@ class Visitor(Worker):
 
 
 class Planner(Worker):
-    """Starts a run, and resumes it until only what may have written is left in doubt."""
+    """Starts a run, and resumes it. What may have written runs again only in a second round."""
 
     pause_s = 0.03
 
@@ -203,13 +204,16 @@ class Planner(Worker):
         self.finals = {}  # By run: the statuses that it was left with
         self._seen_ok = set()
         self._resumes = 0
+        self._is_redone = False
 
     def work(self):
         if self.run_id is None:
             self._submit()
         elif (run := self._look()) and run.state != "running":
-            if run.state in ("finished", "rejected") or self._resumes >= 2:
+            if self._is_redone or run.tally.keys() == {"ok"}:
                 self._leave(run)
+            elif run.state in ("finished", "rejected") or self._resumes >= 2:
+                self._redo(run)
             else:
                 self._resumes += 1
                 self.world.attempt("resume", id=run.id, detach=True, caller=caller())
@@ -226,7 +230,7 @@ class Planner(Worker):
             return block("step", id=id, run=alone(f"{self._tag}-{id}", line), **keys)
 
         def writes(id, line, **keys):
-            return step(id, f"echo {self._tag} {id} >> {self.ledger}; {line}", **keys)
+            return step(id, f"echo {self._tag}$ROUND {id} >> {self.ledger}; {line}", **keys)
 
         read = task("agent", needs=["first"], criterion="/dev/null")
         return "".join(
@@ -243,7 +247,8 @@ class Planner(Worker):
 
     def _submit(self):
         self._tag, self._began_s = f"plan-{next(_serials)}", time.monotonic()
-        self._seen_ok, self._resumes = set(), 0
+        self._seen_ok, self._resumes, self._is_redone = set(), 0, False
+        self._ledger_from = self.ledger.stat().st_size
         fields = {"name": self._tag, "text": self._plan(), "repository": "project"}
         if self.random.random() < 0.1:
             run = self._run_attached(fields["text"])
@@ -274,13 +279,26 @@ class Planner(Worker):
         self._seen_ok = ok
         return run
 
-    def _leave(self, run):
-        lines = self.ledger.read_text().splitlines()
+    def _redo(self, run):
+        self._agree_with_the_ledger(run)
+        self._is_redone, self._seen_ok = True, self._seen_ok - {"last"}  # Which is clean-up
+        who = caller()
+        who["raw_env"] = b64encode(b64decode(who["raw_env"]) + b"ROUND=-again\0").decode()
+        self.world.attempt("resume", id=run.id, detach=True, redo=["*"], failed=True, caller=who)
+
+    def _agree_with_the_ledger(self, run):
+        with self.ledger.open("rb") as file:
+            file.seek(self._ledger_from)
+            lines = file.read().decode().splitlines()
         written = Counter(line.split()[1] for line in lines if line.split()[0] == self._tag)
         for step in run.steps:
             if "write" in step.effects:
                 allowed = {"ok": [1], "pending": [0], "blocked": [0]}.get(step.status, [0, 1])
                 assert written[step.id] in allowed, (run.id, step, written)
+
+    def _leave(self, run):
+        if not self._is_redone:
+            self._agree_with_the_ledger(run)
         self.finals[run.id] = [step.status for step in run.steps]
         self.done["runs"] += all(step.status == "ok" for step in run.steps)
         self.run_id = None

@@ -120,7 +120,10 @@ def test_lanes_are_sized_and_zero_is_kept():
         ({"repository": [{"id": "a", "path": "/a"}] * 2}, "declared twice"),
         ({"repository": [{"id": "API", "path": "/a"}]}, "id: use lowercase"),
         ({"repository": [{"id": "a", "path": ""}]}, "path: write"),
-        ({"repository": [{"id": "a", "path": "/a", "scale": "huge"}]}, "scale: 'huge' is not one of"),
+        (
+            {"repository": [{"id": "a", "path": "/a", "scale": "huge"}]},
+            "scale: 'huge' is not one of",
+        ),
         ({"security": {"sensitive": [".env "]}}, "space around it"),
         ({"workflow": {"max_parallel_agent": -1}}, "max_parallel_agent"),
         ({"workflow": {"lanes": {"build": -1}}}, "lanes.build"),
