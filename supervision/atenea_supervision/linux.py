@@ -68,8 +68,13 @@ def set_mark(mark: int) -> int:
 
 def mark_of(pid: int) -> int:
     """0 for a process that has no mark or is gone."""
-    soft = _read(f"/proc/{pid}/limits").partition(_LOCKS_LINE)[2].split(maxsplit=1)
-    return int(soft[0]) if soft and soft[0].isdigit() else 0
+    try:
+        return max(0, resource.prlimit(pid, RLIMIT_LOCKS)[0]) if pid else 0
+    except ProcessLookupError:
+        return 0
+    except PermissionError:  # It runs as another user, and /proc may still tell.
+        soft = _read(f"/proc/{pid}/limits").partition(_LOCKS_LINE)[2].split(maxsplit=1)
+        return int(soft[0]) if soft and soft[0].isdigit() else 0
 
 
 def all_pids() -> list[int]:

@@ -8,7 +8,6 @@ import time
 
 from atenea_supervision import linux
 
-_MARKS_FRESH_S = 1.0  # Far less than it takes the kernel to use a pid again.
 _ROUNDS_MAX = 8
 
 
@@ -16,8 +15,6 @@ class Orphans:
     def __init__(self, keeper_pid: int) -> None:
         self._keeper_pid = keeper_pid
         self._pid = os.getpid()
-        self._marks: dict[int, int] = {}
-        self._marks_expire_s = 0.0
         self._none_at_s = 0.0
         self._latest: tuple[float, dict[int, list[int]]] = (0.0, {})
 
@@ -38,8 +35,6 @@ class Orphans:
         return self._latest[1].get(mark, [])
 
     def by_mark(self) -> dict[int, list[int]]:
-        if (now_s := time.monotonic()) > self._marks_expire_s:
-            self._marks, self._marks_expire_s = {}, now_s + _MARKS_FRESH_S
         found: dict[int, list[int]] = {}
         seen: set[int] = set()
         # One that exits while we look hands its children over, so look until nothing is new.
@@ -48,9 +43,7 @@ class Orphans:
                 break
             seen |= new
             for pid in new:
-                if pid not in self._marks:
-                    self._marks[pid] = linux.mark_of(pid)
-                found.setdefault(self._marks[pid], []).append(pid)
+                found.setdefault(linux.mark_of(pid), []).append(pid)
         return found
 
     def _candidates(self) -> list[int]:
