@@ -14,6 +14,7 @@ from atenea_wire.failure import Failure
     [
         ("<meta charset='Shift_JIS'>日本語①", "cp932", "text/html", "html"),
         ('<meta content="text/html; charset=koi8-r">да', "koi8-r", "text/html", "html"),
+        (f"<script>{' ' * 9000}</script><meta charset=cp1251>да", "cp1251", "text/html", "html"),
         ("<!-- <meta charset=koi8-r> -->é", "utf-8", "text/html", "html"),
         ("<meta charset=koi8-r>é", "utf-8", "TEXT/HTML; Charset=UTF-8", "html"),
         ("<meta charset=utf-16>é", "utf-8", "text/html; charset=rot13", "html"),
@@ -27,6 +28,7 @@ from atenea_wire.failure import Failure
         ("\x1b[1ma log\x1b[0m\x08", "utf-8", "", "text"),
         ("", "utf-8", "", "text"),
     ],
+    ids=lambda value: value[:20],
 )
 def test_a_body_is_read_in_its_own_encoding(text, encoding, content_type, form):
     assert bodies.read(text.encode(encoding), content_type)[:2] == (form, text)

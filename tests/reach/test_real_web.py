@@ -151,6 +151,26 @@ def test_the_encoding_that_a_page_names_is_obeyed_and_a_feed_takes_selectors(web
     assert web.site.asked == ["/feed"]
 
 
+def test_a_browser_renders_what_names_no_encoding_or_no_type(web):
+    asked = {"url": web.site.url + "/bare", "_atenea_prefer": "scrapling.fetch"}
+    script = "<p id=a>loading</p><script>a.textContent = 'rendered'</script>"
+    for content_type, text in (("text/html", "crème 5 €"), ("text/html", "[1]"), (None, "a")):
+        web.site.pages["/bare"] = typed(content_type, f"<body>{text}{script}")
+        assert web.chat.ok("web.fetch", **asked)["page"][0]["content"] == f"{text}\nrendered"
+
+
+def test_what_is_selected_loses_nothing(web):
+    feed = "<r xmlns:d='u'><a d:About='1'>R&D caf&eacute; &amp; <style>IPA</style></a></r>"
+    for content_type, markup, selector, text in (
+        ("text/xml", feed, "[about]", "R&D café &\nIPA"),
+        ("text/html", "<script>{}</script>", "script", "{}"),
+        ("text/html", "<textarea>a</body></textarea>", "textarea", "a</body>"),
+    ):
+        web.site.pages["/odd"] = typed(content_type, markup)
+        found = web.chat.ok("web.fetch", url=web.site.url + "/odd", selector=selector, **REQUEST)
+        assert found["page"][0]["content"] == text
+
+
 def test_broken_and_outsized_markup(web):
     asked = {"url": web.site.url + "/odd", "format": "markdown", **REQUEST}
     for markup, text in {

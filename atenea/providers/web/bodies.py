@@ -35,7 +35,7 @@ _DECLARED = re.compile(
     rb"""(?:<meta\b[^<>]*?charset|^<\?xml\b[^<>]*?encoding)\s*=\s*["']?([\w:.-]{1,40})""",
     re.IGNORECASE,
 )
-_COMMENT = re.compile(rb"<!--.*?(?:-->|\Z)", re.DOTALL)
+_QUOTED = re.compile(rb"<!--.*?(?:-->|\Z)|<script\b.*?(?:</script>|\Z)", re.DOTALL | re.IGNORECASE)
 _SIGNATURE = re.compile(rb"%PDF-|\x7fELF|\x89PNG|GIF8[79]a|\xff\xd8\xff|PK\x03\x04|\x1f\x8b")
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")
 _HTML = re.compile(rb"\W*<(!doctype html|html|head|body|title)\b", re.IGNORECASE)
@@ -69,9 +69,11 @@ def read(data: bytes, content_type: str) -> Body:
         form = "text" if _is_json(data) else "html"
     elif media.endswith(("/xml", "+xml")):
         form = "xml"
-    names = _CHARSET.findall(content_type)[:1]
-    if form != "text":  # A declaration that could be read as ASCII is wrong to say UTF-16.
-        declared = (name.decode() for name in _DECLARED.findall(_COMMENT.sub(b"", head)))
+    names = list(_known(_CHARSET.findall(content_type)[:1]))
+    if form != "text" and not names:
+        markup = _QUOTED.sub(b"", data if form == "html" else head)
+        declared = (name.decode() for name in _DECLARED.findall(markup)[:9])
+        # A declaration that could be read as ASCII is wrong to say UTF-16.
         names += [name for name in declared if not name.lower().startswith(("utf-16", "utf-32"))]
     marked = (encoding for mark, encoding in _MARKS.items() if head.startswith(mark))
     encoding = next(marked, None) or next(_known(names), None) or _guessed(data)

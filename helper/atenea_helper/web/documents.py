@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import html
 import re
 from typing import Any
 
@@ -16,8 +17,10 @@ from atenea_wire.failure import invalid
 
 _MARKDOWN_MAX_ELEMENTS = 100_000  # It takes seconds for so many, and cannot be interrupted.
 _EARLY_END = re.compile(  # A browser reads on after these, and lxml does not.
-    r"(<script\b.*?(?:</script>|\Z))|</(?:body|html)\s*>", re.IGNORECASE | re.DOTALL
+    r"(<(script|textarea)\b.*?(?:</\2>|\Z))|</(?:body|html)\s*>", re.IGNORECASE | re.DOTALL
 )
+_AMPERSAND = re.compile(r"(<!\[CDATA\[.*?(?:\]\]>|\Z)|&#\w+;)|&(?:\w+;)?", re.DOTALL)
+_UNSEEN = ("script", "style", "noscript", "svg", "iframe")  # Scrapling gives no text of these.
 _HALVES = re.compile(r"(?:&#(?:x0*d[89a-f][0-9a-f]{2}|0*5[5-7][0-9]{3});)+", re.IGNORECASE)
 
 
@@ -69,7 +72,10 @@ class Document:
                         f"markdown is made of at most {_MARKDOWN_MAX_ELEMENTS:,} elements; select "
                         "less, or ask for text"
                     )
-            text = next(Convertor._extract_content(element, format)).strip()
+            if format == "text" and (not self._html or element.tag in _UNSEEN):
+                text = element.get_all_text(strip=True, ignore_tags=())
+            else:
+                text = next(Convertor._extract_content(element, format)).strip()
             found.append(str(text[: room_chars + 1]))
             room_chars -= pages.weight(text)
         return found
@@ -78,21 +84,28 @@ class Document:
         """Named as HTML's elements are, for which selectors are made. HTML's parser would lose
         CDATA, and the text of a feed's `link`."""
         parser = etree.XMLParser(encoding="utf-8", recover=True, resolve_entities=False)
+        # After one stray ampersand, or an entity of HTML's, lxml would drop every later one.
+        text = _AMPERSAND.sub(lambda m: m[1] or html.escape(html.unescape(m[0])), self._body.text)
         root = None
         with contextlib.suppress(etree.XMLSyntaxError):
-            root = etree.fromstring(_HALVES.sub(_joined, self._body.text).strip().encode(), parser)
+            root = etree.fromstring(_HALVES.sub(_joined, text).strip().encode(), parser)
         if root is None:
             raise bodies.no_markup()
         for element in root.iter(etree.Element):
-            element.tag = element.tag.rpartition("}")[2].rpartition(":")[2].lower()
-            for name in filter(str.isalnum, element.keys()):
-                element.set(name.lower(), element.attrib.pop(name))
+            element.tag = _bare(element.tag)
+            for name, value in element.items():
+                with contextlib.suppress(ValueError):  # A name that only recovery let through
+                    element.set(_bare(name), element.get(_bare(name), value))
         return Selector(root=root)
 
 
 def _parsed(text: str) -> Any:
     page = Selector(_EARLY_END.sub(r"\1", text).encode())
     return Selector("<html/>") if page._root is None else page  # It was blank, or a comment.
+
+
+def _bare(name: str) -> str:
+    return name.rpartition("}")[2].rpartition(":")[2].lower()
 
 
 def _joined(halves: re.Match[str]) -> str:

@@ -16,7 +16,8 @@ from atenea.providers.web import bodies
 
 PAGES_AT_ONCE = 4
 _STALLED_S = 2.0
-_MAY_BE_JSON = re.compile(rb"<html><head></head><body>\s*[{\[]")
+_MAY_BE_JSON = re.compile(r"<html><head></head><body>\s*[{\[]")
+_RENDERED = "text/html; charset=utf-8"
 _UTF_8 = {"encoding": "utf-8"}  # Or Scrapling raises on a charset that lxml does not know
 
 
@@ -25,6 +26,7 @@ class Fetched(NamedTuple):
     status: int
     headers: dict[str, str]  # By their names in lower case
     data: bytes
+    doubtful: bool = False  # A browser may have mistaken its type or its encoding.
 
     @property
     def moved_to(self) -> str:
@@ -74,13 +76,18 @@ class Fetcher:
             if "Download is starting" not in str(error):
                 raise
             return await self.request(url, follow=follow)
-        if "html" in rendered.headers.get("content-type", "") and not _MAY_BE_JSON.match(
-            rendered.data
-        ):
+        if not rendered.doubtful:
             return rendered
-        # What is not HTML comes from a browser in the encoding that it has guessed.
-        again = await self.request(rendered.url, follow=False)
-        return again if again.status == rendered.status else rendered
+        plain = await self.request(rendered.url, follow=False)
+        if plain.status != rendered.status:
+            return rendered
+        if (body := plain.body()).form != "html" and plain.headers.get("content-type"):
+            return plain
+        if rendered.headers.get("content-type") != _RENDERED:
+            return plain
+        if body.encoding == "utf-8" and not plain.data.isascii():
+            return await self.render(rendered.url, plain)
+        return rendered
 
     async def request(self, url: str, *, follow: bool) -> Fetched:
         data = bytearray()
@@ -97,16 +104,36 @@ class Fetcher:
             raise
         return _fetched(response, bytes(data))
 
-    async def render(self, url: str) -> Fetched:
-        """A browser unpacks only as fast as it lays out, so a page that stalls is weighed apart."""
+    async def render(self, url: str, in_utf_8: Fetched | None = None) -> Fetched:
+        """A browser unpacks only as fast as it lays out, so a page that stalls is weighed apart.
+
+        `in_utf_8` is handed to the browser as the site's answer, with its encoding named.
+        """
+        shown: list[str] = []  # If it is HTML: the document, and the encoding that it was read in
         opened: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
         weighing = asyncio.ensure_future(self._weigh(opened))
 
         async def watch(page: Any) -> None:
             opened.set_result(page)
             page.once("domcontentloaded", lambda _: weighing.cancel())
+            if in_utf_8:
+                answer = {
+                    "status": in_utf_8.status,
+                    "body": in_utf_8.data,
+                    "content_type": _RENDERED,
+                }
+                await page.route(
+                    lambda asked: asked == url, lambda route: route.fulfill(**answer), times=1
+                )
 
-        loading = asyncio.ensure_future(self._browser.fetch(url, page_setup=watch))
+        async def take(page: Any) -> None:
+            kind, encoding = await page.evaluate("[document.contentType, document.characterSet]")
+            if "html" in kind:
+                shown.extend((await page.content(), encoding))
+
+        loading = asyncio.ensure_future(
+            self._browser.fetch(url, page_setup=watch, page_action=take)
+        )
         try:
             await asyncio.wait([loading, weighing], return_when=asyncio.FIRST_COMPLETED)
             if weighing.done() and not weighing.cancelled():
@@ -116,9 +143,14 @@ class Fetcher:
             loading.cancel()
             weighing.cancel()
         fetched = _fetched(response, response.body)
-        if "html" in fetched.headers.get("content-type", ""):  # It is the rendered document.
-            fetched.headers["content-type"] = "text/html; charset=utf-8"
-        return fetched
+        if not shown:
+            return fetched._replace(doubtful=True)
+        markup, encoding = shown
+        named = "charset" in fetched.headers.get("content-type", "").lower()
+        guessed = not (named or encoding == "UTF-8" or markup.isascii())
+        fetched.headers["content-type"] = _RENDERED
+        doubtful = guessed or bool(_MAY_BE_JSON.match(markup))
+        return fetched._replace(data=markup.encode(errors="replace"), doubtful=doubtful)
 
     async def _weigh(self, opened: Awaitable[Any]) -> None:
         page = await opened
