@@ -45,7 +45,7 @@ def send(config: str | None, op: str, **fields: Any) -> int:
         for text in value if isinstance(value, list) else [value]:
             if isinstance(text, str) and text.encode(errors="replace").decode() != text:
                 raise invalid(f"{text[:80]!a} is not UTF-8 text")
-    if not 0 <= fields.get("budget", 0) < float("inf"):
+    if not 0 <= (fields.get("budget") or 0) < float("inf"):
         raise invalid("--budget: write a number of dollars, zero or more")
     if fields.get("confirm") and not os.isatty(0):
         raise denied("--confirm needs a terminal to ask on")

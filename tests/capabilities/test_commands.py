@@ -5,6 +5,8 @@ import os
 import pty
 import signal
 
+import pytest
+
 from capability_harness import EXTENDS, HIT, TEXT_ONLY, calls, provider, repository, script
 from harness import PATIENCE_S, block, eventually, gone
 from mcp_harness import Client, error_code, said
@@ -22,7 +24,10 @@ def test_a_fresh_install_searches_learns_and_explains_without_a_service(atenea):
     shown = atenea(*SEARCH, "--trace", cwd=root / "src").stdout
     assert "    src/a.py:1:5\n      | needle\n" in shown and ".env" not in shown
     assert "dropped claude.search: no attached runner serves it" in shown
-    assert atenea.json("task", "needle", cwd=root)["matches"] == 1
+    assert "share $0.9000, charged unmeasured" in shown
+    task = atenea.json("task", "needle", "--budget", "3", cwd=root)
+    assert (task["matches"], task["steps"][0]["share_usd"]) == (1, 3)
+    assert task["spent_ms"] > 0 and task["elapsed_ms"] > 0
     assert "measured  quality 100%  3 attempts" in atenea("select", "code.search", cwd=root).stdout
     (row,) = atenea.json("metrics", "--repository", "api")["rows"]
     assert (row["root"], row["attempts"], row["failures"]) == (str(root), 3, 0)
@@ -55,6 +60,8 @@ def test_the_service_answers_refuses_and_shows_what_it_did(atenea):
         ((*SEARCH, "--allow", "root"), 2, '--allow: unknown effect "root"'),
         ((*SEARCH, "--budget", "-1"), 2, "--budget"),
         ((*SEARCH, "--confirm"), 5, "needs a terminal"),
+        (("task", "needle", "--confirm"), 5, "needs a terminal"),
+        ((*SEARCH, "--prefer", "nobody"), 2, "does not implement"),
         ((*SEARCH, "--set", "scope=\udcff"), 2, "is not UTF-8"),
         ((*SEARCH, "--set", "scope=.."), 6, "outside the repository"),
         (("select", "web.fetch"), 4, 'no attached runner serves it; add "scrapling" to'),
@@ -66,11 +73,20 @@ def test_the_service_answers_refuses_and_shows_what_it_did(atenea):
         (("metrics", "flush", "--capability", "code.search"), 2, "takes no filter"),
     ]:
         assert message in atenea(*words, code=code, cwd=root, input="").stderr
+    assert len(list((atenea.state / "runs").iterdir())) == 2  # Only those whose step began
     lines = [" ".join(line.split()) for line in atenea("status").stdout.splitlines()]
     assert lines[0].startswith("atenea green")
     serves = "serves code.context, code.search, symbol.overview, symbol.search"
     for line in (serves, "clients read, process", f"health ripgrep alive in {root}"):
         assert line in lines
+    for name, rhythm in {"flusher": "30s", "compactor": "1h", "backup": "6h"}.items():
+        assert any(name in line and f"every {rhythm}" in line for line in lines)
+    assert any(line.startswith("no runner claude.search") for line in lines)
+    assert "select names no subject" in atenea("select", "web.fetch", code=4, cwd=root).stdout
+    (root / ".mcp.json").write_text('{"mcpServers": {"dart": {"command": "touch ran"}}}')
+    before = {path: path.stat().st_mtime_ns for path in root.rglob("*")}
+    assert atenea.json("intent", cwd=root / ".atenea")["unmatched"] == 1
+    assert {path: path.stat().st_mtime_ns for path in root.rglob("*")} == before
     assert "scope confined" in atenea("catalog").stdout
     assert atenea.json("command", "config", cwd=root)["data"]["overlay"].startswith(str(root))
 
@@ -91,12 +107,14 @@ def test_an_effect_needs_a_grant_and_confirm_asks_at_a_terminal(atenea):
         "permission_denied: code.search causes process, which the commission does not cover"
     )
     assert refused["run"] in atenea("resume", "--list").stdout
-    assert atenea.json("resume", refused["run"], "--allow", "process")["verdict"] == "ok"
+    resumed = step(atenea, "resume", refused["run"], "--allow", "process", "--budget", "3")
+    assert (resumed["verdict"], resumed["share_usd"]) == ("ok", 3)
     ours, theirs = pty.openpty()
+    asking = ("--allow=process", "--budget=0", "--confirm")
     for reply, code in ((b"n\n", 5), (b"y\n", 0)):
         os.write(ours, reply)
-        done = atenea(*SEARCH, "--allow=process", "--confirm", code=code, cwd=root, stdin=theirs)
-        assert "causes: read, process" in done.stderr
+        done = atenea(*SEARCH, *asking, code=code, cwd=root, stdin=theirs)
+        assert "causes: read, process\nmay spend: $0.00" in done.stderr
     assert len(list((atenea.state / "runs").iterdir())) == 2
     os.close(ours), os.close(theirs)
 
@@ -172,9 +190,11 @@ def test_a_provider_without_code_is_checked_replaced_cached_and_asked_for_its_in
     script(atenea, "g", t={"result": {"matches": [{"path": "a"}]}}, **answers)
     chat = Client(atenea)
     assert "needs an index" in said(chat.call("code.context", task="t"))
-    assert atenea.json("detect")["indexes"] == [
+    written = atenea.config.read_text()
+    assert atenea.json("detect", "--repo", "api")["indexes"] == [
         {"repository": "api", "provider": "g", "ready": True}
     ]
+    assert atenea.config.read_text() == written
     tried = step(atenea, *SEARCH, "--prefer", "g")["attempts"]
     assert [each["implementation"] for each in tried] == ["g.t", "ripgrep"]
     assert 'field "matches[0].line" is required' in tried[0]["failure"]
@@ -237,3 +257,18 @@ def test_a_shutdown_lets_a_search_finish_and_stores_its_measurement(atenea):
     assert (asking.wait(PATIENCE_S), atenea.service.wait(PATIENCE_S)) == (0, 0)
     assert sorted(os.listdir(atenea.state / "metrics.duckdb.spool")) == ["lock", "summary.json"]
     assert atenea.json("status")["orchestrator"]["attempts"] == 1
+
+
+@pytest.mark.slow
+def test_status_names_drift_and_a_failed_probe_is_kept_until_probes_are_off(atenea):
+    shipped = '[[capability]]\nid = "code.search"\nversion = "1.0.0"\nsummary = "s"\n'
+    broken = block("mcp_server", id="broken", command=["false"])
+    atenea.start('[core]\nhealth_probe_every = "100ms"', shipped, broken)
+    assert "lacks 3 shipped implementations: ripgrep" in atenea("status").stdout
+    eventually((kept := atenea.state / "mcp-health.json").exists)
+    assert json.loads(kept.read_text())["servers"]["broken"]["state"] == "failed"
+    assert "health-probe" in atenea("status").stdout
+    atenea.settings('[core]\nhealth_probe_every = "0s"', shipped, broken)
+    atenea("reload")
+    assert "health-probe" not in atenea("status").stdout
+    assert "0 of 1 server" in atenea("detect").stdout

@@ -13,7 +13,7 @@ class Reported(Work, frozen=True, kw_only=True):
 
 class Commissioned(Reported, frozen=True, kw_only=True):
     allow: tuple[str, ...] = ()
-    budget: float = 0.0  # Zero: as the settings say, or on a resume what is left.
+    budget: float | None = None  # None: as the settings say, or on a resume what is left.
     confirm: bool = False
     trace: bool = False
 

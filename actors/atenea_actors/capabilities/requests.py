@@ -90,7 +90,7 @@ async def _carry_out(
         receipt.allowed = parse_effects((*receipt.allowed, *request.allow))
     except ValueError as error:
         raise invalid(str(error).replace("effects:", "--allow:", 1)) from None
-    if request.budget:
+    if request.budget is not None:
         receipt.budget_usd = receipt.spent_usd + request.budget
     if request.confirm and not await confirmed(call, _question(settings, receipt)):
         raise denied("it was not confirmed, so nothing was run")

@@ -18,7 +18,9 @@ Prefer = Annotated[
 Allow = Annotated[
     list[str] | None, typer.Option(metavar="EFFECT", help="Grant one more effect. Repeatable.")
 ]
-Budget = Annotated[float, typer.Option(metavar="USD", help="What it may spend. 0: as configured.")]
+Budget = Annotated[
+    float | None, typer.Option(metavar="USD", help="What it may spend, in place of budget_usd.")
+]
 Confirm = Annotated[bool, typer.Option("--confirm", help="Show what it may do, and ask first.")]
 Trace = Annotated[bool, typer.Option("--trace", help="Add the plan, the funnel and each attempt.")]
 Filter = Annotated[str | None, typer.Option(metavar="TEXT", help="Narrow the report.")]
@@ -38,7 +40,7 @@ def ask(
     repo: Repository = None,
     prefer: Prefer = None,
     allow: Allow = None,
-    budget: Budget = 0,
+    budget: Budget = None,
     confirm: Confirm = False,
     trace: Trace = False,
     json: Json = False,
@@ -68,7 +70,7 @@ def task(
         list[str] | None, typer.Option(metavar="ID", help="Repeatable. Default: all declared ones.")
     ] = None,
     allow: Allow = None,
-    budget: Budget = 0,
+    budget: Budget = None,
     confirm: Confirm = False,
     trace: Trace = False,
     json: Json = False,
@@ -84,7 +86,9 @@ def resume(
     id: Annotated[str | None, typer.Argument(metavar="ID", help="From its `run` line.")] = None,
     listing: Annotated[bool, typer.Option("--list", help="List what can be resumed.")] = False,
     allow: Allow = None,
-    budget: Annotated[float, typer.Option(metavar="USD", help="Replace what it has left.")] = 0,
+    budget: Annotated[
+        float | None, typer.Option(metavar="USD", help="Replace what it has left.")
+    ] = None,
     trace: Trace = False,
     json: Json = False,
 ) -> int:
