@@ -62,12 +62,13 @@ def _fields(fields: Sequence[Field], indent: str) -> Iterator[tuple[str, str, st
 def _implementation(settings: Settings, each: Implementation) -> tuple[str, ...]:
     runner = settings.served_by.get(each.id)
     limits = [f"{key}={value}" for key, value in plain(each.constraints).items() if value]
+    version = each.cost.tool_version and f" at version {each.cost.tool_version}"
     return (
         f"→ {each.id}",
         f"provider {each.provider}",
         f"runner {runner}" if runner else "no runner",
         f"scope {each.scope_guarantee or 'undeclared'}",
-        f"{brief(each.cost.estimated_duration)}, {each.cost.estimated_tokens:,} tokens",
+        f"{brief(each.cost.estimated_duration)}, {each.cost.estimated_tokens:,} tokens{version}",
         " ".join(filter(None, (each.tool, *limits))),
     )
 

@@ -5,6 +5,8 @@ import tomli_w
 from msgspec import structs
 
 from atenea.commission import overview
+from atenea.render import status
+from atenea.render.catalog import draw_catalog
 from atenea.settings import load
 from atenea.settings.show import effective
 from atenea_wire.failure import Failure, Kind
@@ -16,6 +18,8 @@ SEARCH = {"id": "x", "provider": "x", "capability": "code.search"}
 PARSING = ("treesitter.overview", "treesitter.search", "treesitter.context")
 LOCAL = dict.fromkeys(("ripgrep", *PARSING), "local")
 THING = {"id": "a.b", "version": "1.0.0", "summary": "s"}
+NUMBER = {"name": "n", "type": "int"}
+FAR_SIDE = 'command = "x"\nlifecycle = "on_demand"\ninstance = "per_repository"'
 RULE = block("selector.rule", capability="code.search", prefer="ripgrep")
 
 
@@ -82,6 +86,55 @@ def test_drift_names_missing_implementations_and_not_dropped_capabilities(tmp_pa
 
 
 @pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        (
+            '[orchestrator]\nrunners = ["omp", "claudecode"]',
+            [
+                "serves - (the catalog is empty",
+                "parallel 4",
+                "nothing measured yet runs /",
+                "clients read (inherited)",
+            ],
+        ),
+        ('[orchestrator]\neffects = ["write"]', ["clients read, write (inherited)"]),
+        (
+            EXTENDS + '[orchestrator]\neffects = ["write"]',
+            ["standing read, write clients read, process budget"],
+        ),
+        ('[orchestrator]\ncheckpoints = false\ncheckpoint_dir = "/x"', ["runs off"]),
+        ('[orchestrator]\ncheckpoint_dir = ""', ["/atenea/runs"]),
+        ("[metrics]\nenabled = false", ["measuring is off: ranking on declared estimates"]),
+    ],
+    ids=["empty", "inherited", "apart", "no receipts", "receipts", "no base"],
+)
+def test_status_says_what_is_in_force(text, lines, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    shown = " ".join(status._footer(overview.declared(settings(text))).split())
+    assert [line for line in lines if line not in shown] == []
+
+
+def test_only_a_call_that_may_build_a_graph_gets_the_time_for_that():
+    keys = '[orchestrator.kivgraph]\ntimeout = "1s"\nindex_timeout = "1m"'
+    table = settings(keys).file.orchestrator.kivgraph
+    assert [table.timeout_for(name) for name in ("symbol.get", "repository.index")] == [1, 62]
+
+
+def test_no_chat_moves_a_pointer_or_taps_until_the_kill_switch_is_rewritten():
+    shipped = load.load(None)
+    denied = set(shipped.file.orchestrator.client_denied_capabilities)
+    assert {"desktop.click", "desktop.move", "android.tap"} <= denied
+    assert denied <= set(shipped.catalog.capabilities)
+
+
+def test_the_catalog_shows_what_an_estimate_is_for_and_what_a_capability_means():
+    thing = block("capability", **THING, semantics="It means this.")
+    served = block("implementation", **SEARCH | {"capability": "a.b"}, cost={"tool_version": "2"})
+    shown = draw_catalog(settings(thing, served), "a.b")
+    assert "s It means this." in shown and "0 tokens at version 2" in shown
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ('[orchestrator]\nrunners = ["serena"]', '"serena" is retired'),
@@ -95,7 +148,31 @@ def test_drift_names_missing_implementations_and_not_dropped_capabilities(tmp_pa
         ("[orchestrator.omp]\nmatch_limit = 0", "match_limit"),
         ('[orchestrator.local]\nskip_dirs = ["a/b"]', "not the name of a directory"),
         ("[orchestrator.tokensave.process]\ncomand = 1", "orchestrator.tokensave.process.comand"),
+        ('[orchestrator.tokensave]\nroot = "src"', "root: write an absolute path"),
+        *(
+            (
+                f'[orchestrator]\nrunners = ["{n}"]\n[orchestrator.{n}.process]\n{FAR_SIDE}',
+                '"shared"',
+            )
+            for n in ("tokensave", "scrapling")
+        ),
+        ('[orchestrator.android]\nhelper_mode = "on"', "helper_mode: 'on' is not one of"),
+        ("[orchestrator.claudecode]\nbudget_usd = 1", "unknown key"),
+        ("[notebook]", "unknown key(s): notebook"),
         ('[metrics]\nflush = "0s"', "must be above zero"),
+        ('[metrics]\ncompact = "0s"', "must be above zero"),
+        ('[backup]\nevery = "0s"', "must be above zero"),
+        ('[result_cache]\nttl = "0s"', "must be above zero"),
+        ("[result_cache]\nmax_bytes = 0", "max_bytes"),
+        (block("capability", **THING, input=[NUMBER | {"max": 9}]), "capability.input.max"),
+        (
+            block("capability", **THING, input=[NUMBER], subject_from="n", subject_kind="url_host"),
+            "string input",
+        ),
+        (block("capability", **THING, subject_from="u", subject_kind="host"), "is not one of"),
+        (block("implementation", **SEARCH, constraints={"max_input": {"no": 1}}), "int input"),
+        (block("implementation", **SEARCH, cost={"samples": 9}), "implementation.cost.samples"),
+        (RULE.replace("code.search", "code.serch"), '"code.serch"'),
         ("[result_cache]\nmax_entries = 0", "max_entries"),
         ("[backup]\nkeep = 0", "enabled = false"),
         ('[backup]\ndir = "/state/atenea/copies"', "inside the state root"),

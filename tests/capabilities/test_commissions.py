@@ -4,10 +4,11 @@ import asyncio
 import json
 import os
 import random
+import shutil
 
 import pytest
 
-from atenea.catalog.fields import validate
+from atenea.catalog.fields import Field, validate
 from atenea.commission import payload, plans
 from atenea.commission.memory import Memory
 from atenea.commission.review import conforming
@@ -141,6 +142,7 @@ def test_a_paid_provider_needs_a_share_and_is_never_a_fallback(bench, monkeypatc
     monkeypatch.setattr(registry, "TOOLS", registry.Built("", paid=True))
     bench.declare("[orchestrator]\nbudget_usd = 0", provider("p", {"t": "code.search"}))
     assert "the budget is spent" in bench.ask(prefer="p").failure
+    assert (bench.ask().implementation, bench.memory.marks.read().down) == ("ripgrep", {})
     bench.answer = lambda question: unavailable("gone")
     assert [each.implementation for each in bench.ask(prefer="ripgrep").attempts] == ["ripgrep"]
 
@@ -276,6 +278,31 @@ def test_a_receipt_holds_the_plan_and_the_funnel_but_no_result_and_no_secret(ben
     assert not any(b"s3cret" in each.read_bytes() for each in stored)
 
 
+def test_with_checkpoints_off_no_receipt_is_written_wherever_they_would_go(bench):
+    bench.declare(f'[orchestrator]\ncheckpoints = false\ncheckpoint_dir = "{bench.home}/runs"')
+    assert bench.ask().verdict == "ok"
+    assert not list(bench.home.rglob("runs"))
+
+
+def test_a_repository_that_is_gone_is_named_before_anybody_is_asked(bench):
+    bench.declare()
+    shutil.rmtree(bench.home / "a")
+    assert (
+        bench.ask().failure == f'invalid_input: repository "a": {bench.home}/a is not a directory'
+    )
+    assert (bench.asked, bench.attempts()) == ([], 0)
+
+
+def test_an_enum_closes_a_string_and_each_element_of_a_list():
+    fields = [Field("one", "string", enum=("a", "b")), Field("all", "string_list", enum=("a", "b"))]
+    fields.append(Field("part", "float"))
+    asked = {"one": "a", "all": ["b", "b", "a"], "part": 0.5}
+    assert validate(fields, asked) == asked
+    for bad in ({"one": "c"}, {"all": ["a", "c"]}):
+        with pytest.raises(Failure, match="a, b"):
+            validate(fields, bad)
+
+
 def test_the_cache_coalesces_and_misses_when_anything_in_its_key_changes(bench):
     bench.declare(
         TEXT_ONLY, "[result_cache]\nmax_entries = 2", provider("p", {"t": "code.context"})
@@ -347,6 +374,9 @@ def test_set_converts_by_the_declared_type():
         "scope": ["a,b", "c"],
         "context_lines": 0,
     }
+    extract = settings(EXTENDS).catalog.capability("web.extract")
+    fields = [{"name": "a", "selector": "h1"}]
+    assert payload.build(extract, None, [f"fields={json.dumps(fields)}"]) == {"fields": fields}
     for document, pairs, message in [
         (None, ["needle"], "write NAME=VALUE"),
         (None, ["qery=a"], 'did you mean "query"'),

@@ -6,6 +6,7 @@ import pytest
 from atenea.funnel.evidence import Evidence
 from atenea.funnel.select import COOL_DOWN_S, select
 from atenea.funnel.standing import Knowledge, Mark, Marks, setup_of
+from atenea.render.commission import draw_selection
 from atenea.settings.repositories import Repository
 from atenea_wire.failure import Failure, Kind
 from capability_harness import measurement, settings
@@ -180,3 +181,37 @@ def test_a_mark_expires_and_a_sole_provider_is_tried_again_after_a_rest():
 def test_a_pardon_forgives_a_run_of_failures():
     seen = failed("a", *["timeout"] * 3, ago_s=1)
     assert choose({"a": {}}, seen, marks=Marks(pardoned={"a": time.time()})).chosen == "a"
+
+
+def test_quality_waits_for_its_samples_and_a_scope_guarantee_is_never_ranked():
+    seen = ok("a", complete=False) + ok("a") + ok("b", 4, duration_us=9000)
+    blocks = {"a": {}, "b": {"scope_guarantee": "confined"}}
+    for samples, chosen in ((4, "b"), (5, "a")):
+        more = f"[selector]\nquality_minimum_samples = {samples}"
+        assert choose(blocks, seen, more=more).chosen == chosen
+    assert "it ties" in choose(blocks).why
+
+
+def test_without_a_base_nobody_is_broken_in():
+    blocks, seen = {"a": CHEAP, "b": DEAR}, ok("a", 1)
+    assert [choose(blocks, seen, more=more).chosen for more in ("", OFF)] == ["b", "a"]
+
+
+def test_one_that_never_works_ranks_lower_and_is_not_dropped():
+    selection = choose({"a": CHEAP, "b": DEAR}, failed("a", *["not_found"] * 7))
+    assert [each.implementation for each in selection.ranking] == ["b", "a"]
+    assert "7 attempts here, none of them successful" in draw_selection(selection)
+
+
+def test_cost_is_shared_between_hosts():
+    seen = ok("a", 1, subject="one.test") + ok("a", 1, subject="two.test", duration_us=3000)
+    (only,) = choose({"a": {}}, seen, payload={"url": "http://three.test"}).ranking
+    assert (only.measured, only.duration_s, only.health.state) == (True, 0.002, "unknown")
+
+
+def test_health_stale_after_ages_what_was_seen_and_not_what_was_declared():
+    marks = Marks(down={"a": {"/r": Mark(time.time() - 90, "gone")}})
+    blocks = {"a": {}, "b": {}, "c": {"health": {"state": "down"}}}
+    for after, left in (("2m", ["b"]), ("1m", ["a", "b"])):
+        selection = choose(blocks, marks=marks, more=f'[selector]\nhealth_stale_after = "{after}"')
+        assert [each.implementation for each in selection.ranking] == left

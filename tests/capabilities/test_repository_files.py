@@ -47,6 +47,15 @@ def test_an_overlay_patches_field_by_field_and_only_tightens_the_guard(tmp_path)
     assert applied(root, environment={"ATENEA_LOCAL_CONFIG": "0"})[0].overlay is None
 
 
+def test_an_overlay_describes_an_undeclared_repository_and_its_rule_holds_there_alone(tmp_path):
+    rule = block("selector.rule", capability="code.search", prefer="codex.search")
+    text = '[[repository]]\nscale = "large"\n[security]\nsensitive = []\n' + rule
+    local, _ = applied(repository(tmp_path / "api", {FILE: text}))
+    assert (local.overlay.repository.id, local.overlay.repository.scale) == ("api", "large")
+    assert [rule.repository for rule in local.file.selector.rule] == ["api"]
+    assert local.sensitive == settings(EXTENDS).sensitive
+
+
 def test_a_nested_repository_has_only_its_own_overlay_and_detected_languages(tmp_path):
     outer = repository(tmp_path / "work", {FILE: "", "docs/a.md": ""})
     inner = repository(outer / "lib", {"src/a.rs": "", "node_modules/b/c.js": ""})
@@ -61,6 +70,8 @@ def test_a_local_agent_borrows_a_spawn_under_the_tighter_ceiling(tmp_path):
     mine = applied(root, GENEROUS, "[local_agents]\nmax_tokens = 50")[0].agents["mine"]
     assert (mine.command, mine.effects, mine.context) == ("big", ("read",), ("repository",))
     assert (mine.limits.max_seconds, mine.limits.max_tokens) == (60, 50)
+    with pytest.raises(Failure, match=r"max_duration: .* allow at most"):
+        applied(root, GENEROUS, '[local_agents]\nmax_duration = "30s"')
     with pytest.raises(Failure, match="together allow none"):
         applied(root, GENEROUS, "[local_agents]\neffects = []")
 
@@ -73,6 +84,15 @@ def test_a_local_agent_borrows_a_spawn_under_the_tighter_ceiling(tmp_path):
             "must not choose; repository.path: the path",
         ),
         ("[[process]]", "process: it carries a command"),
+        *((f"[{name}]", f"{name}: it applies") for name in ("core", "metrics", "backup")),
+        ("[orchestrator]", "orchestrator: it grants effects"),
+        ("[[capability]]", "capability: it declares"),
+        ("[[implementation]]", "implementation: it decides"),
+        ('[[repository]]\nid = "a"', "repository.id: the id comes"),
+        (block("agent", name="a", runs="big", command="x"), "agent.command: it is the program"),
+        (block("agent", name="a", runs="big", args=["x"]), "agent.args: they are"),
+        (block("agent", name="a"), "missing key `runs`"),
+        (block("agent", name="a", runs="big", context=["workspace"]), "allow at most repository"),
         ("[local_agents]", "local_agents: it is the ceiling"),
         ('contract = "3.6.0"', "contract: it applies to the whole machine"),
         ('[selector]\nhealth_stale_after = "1s"', "selector.health_stale_after: it applies"),
@@ -127,5 +147,6 @@ def test_intent_collapses_clients_counts_the_unmatched_and_keeps_no_command(tmp_
         ("docs", "vouched", True, True),
         ("dart", "unmatched", False, False),
     ]
+    assert found.asked_for[1].files == [".mcp.json", "opencode.json"]
     assert (len(found.unreadable), b"canary" in msgspec.json.encode(found)) == (1, False)
     assert intent.draw(found).endswith("provided by nothing here\n  dart (.mcp.json)\n")

@@ -12,7 +12,7 @@ from atenea import names
 from atenea.cli import app, main, thin
 from atenea_wire.failure import Failure
 from atenea_wire.messages import Named
-from harness import COMMAND, alive, process
+from harness import COMMAND, alive, process, walk
 
 
 @pytest.mark.parametrize("words", [[], ["-h"], ["--help"], ["-help"], ["config"], ["stop", "-h"]])
@@ -160,7 +160,10 @@ def test_signal_reaches_the_leader_in_place(atenea):
 def test_a_detached_service_answers_at_once_and_shutdown_waits_for_it(atenea):
     atenea.settings(process("a"))
     assert "is running" in atenea("run", "--detach").stdout
-    status = atenea.status()
+    status = atenea.json("status")
+    assert (status["running"], status["light"], status["tree"]["path"]) == (True, "green", "atenea")
+    shape = {"path", "kind", "state", "pid", "restarts", "reason", "children"}
+    assert all(shape <= node.keys() for node in walk(status["tree"]))
     pids = [atenea.wait("a")["pid"], status["pid"], status["parent_pid"]]
     atenea("shutdown")
     assert not any(map(alive, pids))

@@ -1,4 +1,5 @@
 import math
+import os
 import random
 
 import pytest
@@ -10,7 +11,7 @@ from atenea.settings.processes import Process
 from atenea.settings.schema import Core, Logs
 from atenea.settings.values import Delay, Size, format_duration
 from atenea_wire.failure import Failure, Kind
-from harness import ROOT, process
+from harness import ROOT, block, process
 
 CONTRACT = 'contract = "3.6.0"\n'
 
@@ -179,6 +180,24 @@ def test_any_value_under_any_key_loads_and_shows_or_is_refused():
         assert show.effective(again) == show.effective(settings)
 
 
+def test_the_defaults_of_a_process():
+    usual = parse(process("a", lifecycle="on_demand")).processes["a"].policy
+    assert (usual.restart_limit, usual.stable_after_s) == (2, 30)
+    assert (usual.ready_timeout_s, usual.idle_timeout_s, usual.revive_after_s) == (60, 300, None)
+
+
+def test_working_directory_is_another_name_for_a_servers_cwd():
+    written = block("mcp_server", id="a", command=["a"], working_directory="sub")
+    assert parse(written).servers["a"].cwd == "sub"
+
+
+def test_a_job_has_no_timeout_and_no_retry_unless_they_are_written():
+    written = {"ready_timeout": "1s", "restart_limit": 1}
+    jobs = parse(process("a", lifecycle="once"), process("b", lifecycle="once", **written))
+    policies = [job.policy for job in jobs.processes.values()]
+    assert [(p.ready_timeout_s, p.restart_limit) for p in policies] == [(None, 0), (1, 1)]
+
+
 def test_an_empty_duration_means_the_default():
     assert parse(process("a", stop_grace="")).processes["a"].stop_grace == 5
 
@@ -209,6 +228,7 @@ def test_references_are_filled_in_but_never_into_a_shell_script():
     command = launched(environment=environment, command="tool", args=args, cwd="${B:-sub}")
     assert command.argv == ["tool", "$(reboot)", "d", "${A}", "$A", "81", "82"]
     assert command.cwd == "/etc/x/sub"
+    assert launched(cwd="~/sub").cwd == os.path.expanduser("~/sub")
     assert launched(environment=environment, run="echo ${A} {{port}}").argv[-1] == "echo ${A} 81"
 
 

@@ -2,15 +2,18 @@
 
 import json
 import os
+import re
 import shutil
+import sys
 import time
 from datetime import datetime
 
 import duckdb
 import psutil
+import pytest
 
 from capability_harness import EXTENDS, repository
-from harness import eventually, process
+from harness import PROGRAMS, eventually, process
 from mcp_harness import Client
 
 SEARCH = ("ask", "code.search", "--set", "query=needle")
@@ -40,6 +43,8 @@ def test_what_is_overdue_runs_after_a_start_and_a_shutdown_stores_the_rest(atene
     assert "next in 5h59m, 1 of 5 kept" in atenea.node("backup")["note"].replace("6h00", "5h59")
     assert sorted(os.listdir(old.parent)) == [unfinished.name, f"{torn.name}.torn"]
     assert not any("duckdb" in m.path for m in psutil.Process(status["pid"]).memory_maps())
+    atenea("restart", "backup")  # What is due is read from the newest copy, so none is.
+    assert re.search("next in (5h59|6h00)m, 1 of 5 kept", atenea.node("backup")["note"])
     atenea.settings(EXTENDS, "[backup]\nenabled = false")
     atenea("reload")
     atenea(*SEARCH, cwd=root)
@@ -121,3 +126,29 @@ def test_a_backup_on_request_begins_the_wait_for_the_next(atenea):
     flaw = "traces.db could not be copied (file is not a database), so it is missing"
     assert flaw in atenea("backup", "now", code=4).stderr
     assert flaw in atenea.node("backup")["reason"] and flaw in atenea("backup", "list").stdout
+
+
+@pytest.mark.slow
+def test_a_runner_and_a_chore_that_keep_crashing_show_down_until_restarted(atenea):
+    atenea.settings(EXTENDS)
+    atenea.start(before=[sys.executable, PROGRAMS / "faulty_atenea.py", "sabotage"])
+    for name in ("runners/local", "upkeep/backup"):
+        for crashes in (1, 2, 3):
+            atenea.wait(name)
+            atenea("signal", "WINCH", name)
+            atenea.until(lambda status, n=name, c=crashes: atenea.node(n, status)["restarts"] == c)
+        assert "RuntimeError" in atenea.wait(name, "down")["reason"]
+        atenea("restart", name)
+        atenea.wait(name)
+
+
+@pytest.mark.slow
+def test_backups_go_to_their_dir_and_a_retention_of_zero_keeps_everything(atenea):
+    tables = f'[backup]\ndir = "{atenea.home}/copies"\n[retention]\nkeep = "0s"'
+    atenea.settings(EXTENDS, tables)
+    run = atenea.json(*SEARCH, cwd=repository(atenea.home / "api"))["run"]
+    os.utime(old := atenea.state / f"runs/{run}.json", (1, 1))
+    atenea.start()
+    atenea.until(lambda status: atenea.node("backup", status)["details"]["last_run"])
+    assert len(os.listdir(atenea.home / "copies")) == 1
+    assert atenea.node("retention")["note"] == "off" and old.exists()
