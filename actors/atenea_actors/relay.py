@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from atenea_actors import ports
-from atenea_supervision import probes
+from atenea_supervision import probes, shortage
 from atenea_supervision.process import Lease, ProcessActor
 from atenea_supervision.spawner import Unfit
 
@@ -45,6 +45,7 @@ class Relay:
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with Lease(self._owner.node) as lease, contextlib.suppress(Unfit, OSError):
+            shortage.keep_reserve(writer.get_extra_info("socket").fileno())
             far_reader, far_writer = await self._connect(lease)
             upward = asyncio.ensure_future(_copy(reader, far_writer))
             try:

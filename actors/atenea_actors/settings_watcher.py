@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
 import time
 
@@ -11,6 +10,7 @@ from atenea import paths
 from atenea.settings import load
 from atenea_actors.context import Context
 from atenea_actors.file_watch import PathWatch
+from atenea_supervision import shortage
 from atenea_supervision.actor import Actor
 from atenea_supervision.node import Node
 from atenea_wire.failure import Failure
@@ -32,6 +32,8 @@ async def reload(context: Context) -> list[Change]:
             return []
         settings = await asyncio.to_thread(load.parse, text, path)
     except Failure as failure:
+        if shortage.of(failure):  # Which says nothing of the file.
+            raise
         if context.settings_error != failure.message:
             context.events.add(_EVENT_PATH, "refused", failure.message)
         context.settings_error = failure.message
@@ -67,8 +69,11 @@ class SettingsWatcher(Actor[Node]):
             await self._touched.wait()
             await self._let_settle()
             self._touched.clear()
-            with contextlib.suppress(Failure):  # `status` shows it.
+            try:
                 await reload(self._context)
+            except Failure as failure:  # `status` shows what is wrong with the file.
+                if shortage.of(failure):
+                    self._touched.set()
 
     async def _let_settle(self) -> None:
         version = self._version()

@@ -96,7 +96,7 @@ def _describe_process(node: ProcessNode, row: messages.Node, now_s: float) -> No
         elif node.reason:  # It has begun to miss its health checks.
             row.well, row.hint = False, f"atenea restart {_name(node)}"
     elif life.phase is not Phase.STOPPED:
-        row.well = not life.failures
+        row.well = not life.failures and not node.lack
     elif life.order is Order.HALT:
         row.reason, row.hint = "stopped by an operator", f"atenea start {_name(node)}"
     elif not lifecycle.wanted(life, node.policy):

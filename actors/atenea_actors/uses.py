@@ -35,16 +35,16 @@ def take_over(context: Context, group: Processes) -> None:
 
 
 def _hold(context: Context, pid: int, use: Use, nodes: list[ManagedNode]) -> bool:
+    if linux.birth(pid) != use.born:
+        return False
     try:
         pidfd = os.pidfd_open(pid)
     except ProcessLookupError:
         return False
-    if linux.birth(pid) != use.born:
-        os.close(pidfd)
-        return False
     loop, held = asyncio.get_running_loop(), contextlib.ExitStack()
     for node in nodes:
         held.enter_context(Lease(node)).in_flight = True
+    held.callback(context.handover.save)
     held.callback(context.handover.uses.pop, pid, None)
     held.callback(os.close, pidfd)
     held.callback(loop.remove_reader, pidfd)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import functools
 import os
 import sys
@@ -24,6 +25,7 @@ FORMAT = 1
 _NOTEBOOK = "incidents.jsonl"
 _MARK = "incidents.mark"  # How many bytes of the notebook have been read
 _NOTEBOOK_MAX_BYTES = 8 << 20
+_MISUSE = (None, errno.EBADF, errno.EINVAL, errno.EFAULT, errno.ECHILD, errno.ENOTSOCK)
 
 _unwritten: deque[bytes] = deque(maxlen=100)  # For want of disk or of a descriptor
 _writing = threading.Lock()
@@ -54,7 +56,7 @@ def as_failure(op: str, doing: str, error: Exception) -> Failure:
     if lack := shortage.of(error):
         where = getattr(error, "filename", None)
         return unavailable(f"{where}: {lack}" if where else lack)
-    if isinstance(error, OSError) and error.errno:
+    if isinstance(error, OSError) and error.errno not in _MISUSE:
         kind = Kind.PERMISSION_DENIED if isinstance(error, PermissionError) else Kind.UNAVAILABLE
         return Failure(
             kind, f"{error.filename}: {error.strerror}" if error.filename else str(error)

@@ -45,12 +45,11 @@ def memfd_create(name: str, flags: int = 1) -> int:
 
 
 def prlimit(pid: int, which: int, limits: tuple[int, int] | None = None) -> tuple[int, int]:
-    if pid not in (0, os.getpid()):
-        raise NotImplementedError("this build of Python cannot reach another process's limits")
-    before = resource.getrlimit(which)
-    if limits:
-        resource.setrlimit(which, limits)
-    return before
+    import ctypes
+
+    pair = ctypes.c_int64 * 2
+    _checked(_libc().prlimit64(pid, which, limits and pair(*limits), before := pair()))
+    return before[0], before[1]
 
 
 def posix_spawn(path: str, argv: Sequence[str], env: Mapping[str, str], **options: Any) -> int:

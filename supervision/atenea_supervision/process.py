@@ -85,6 +85,7 @@ class ProcessNode(Node):
         self.claim: str | None = None  # While it runs, no other owner runs the same claim.
         self.drain_s = 0.0  # How long a replacement or a close waits for work in flight.
         self.life = Life()
+        self.lack: str | None = None  # The shortage that its start waits out
         self.leases: set[Lease] = set()
         self.stuck_on: ProcessNode | None = None  # A need, at any depth, that is down or stopped.
 
@@ -109,6 +110,8 @@ class ProcessNode(Node):
             return f"{self.name} was stopped by an operator"
         if self.state is Phase.DOWN:
             return f"{self.name} is down: {self.reason}"
+        if self.lack:
+            return f"{self.name} cannot start yet: {self.lack}"
         if self.stuck_on and self.state is Phase.STOPPED:
             return f"{self.name} cannot start: {self.stuck_on.obstacle()}"
         return None
@@ -328,8 +331,13 @@ class ProcessActor(Actor[P]):
             except Exception as error:
                 if not (lack := shortage.of(error)):
                     raise
-                self.note(f"cannot start yet: {lack}")
-            await asyncio.sleep(shortage.PAUSE_S)
+            self.node.lack = lack
+            self.note(f"cannot start yet: {lack}")
+            self.node.notify()
+            try:
+                await asyncio.sleep(shortage.PAUSE_S)
+            finally:
+                self.node.lack = None
         self.note(None)
         return child
 

@@ -13,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
 
-from atenea_supervision import backfill, claims, linux
+from atenea_supervision import backfill, claims, linux, shortage
 from atenea_supervision.child import Child, Drain, Stopping
 from atenea_supervision.journal import SERIAL_BITS, sweep_abandoned
 from atenea_supervision.keeper import Tenure
@@ -84,6 +84,7 @@ class Spawner:
         try:
             reader, writer = os.pipe()
             try:
+                shortage.keep_reserve(writer)
                 streams = (stdin or self._null, stdout or writer, stderr or writer)
                 pid = self._start(command, mark, streams)
             except BaseException:

@@ -33,7 +33,10 @@ def main():
             volley = [first.pop()] if first else volley
             struck_s = time.monotonic()
             world.story.append(f"after {struck.total()} faults: {', '.join(volley)}")
+            faults.is_alone = len(volley) == 1
             landed = [name for name in volley if getattr(faults, name)() is not False]
+            if not all(name.endswith(("child", "descendant", "pid")) for name in volley):
+                checker.nobody_hangs()
             checker.check()
             struck.update(landed)
             seconds.update(dict.fromkeys(volley, (time.monotonic() - struck_s) / len(volley)))

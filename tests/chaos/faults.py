@@ -10,7 +10,7 @@ import time
 from atenea.cli.work import caller
 from atenea_wire.failure import Failure
 from chaos.invariants import below, processes
-from harness import PATIENCE_S, gone
+from harness import PATIENCE_S, eventually, gone
 
 WEIGHTS = {}  # Per thousand
 _BAD_SETTINGS = ("", "[[process]\n", "\n[[process]]\nid = 3\n", "\n[logs]\nkep = 1\n", "\0\xff")
@@ -34,10 +34,11 @@ class Faults:
         self.random = random
         self.crashed_kinds = set()
         self.reused_pids = 0
+        self.is_alone = True  # The tree is whole, and no other fault comes with this one.
 
     # Children, backends and steps
 
-    @fault(230)
+    @fault(227)
     def kill_child(self):
         return self._kill(self._leader("processes/"))
 
@@ -54,6 +55,13 @@ class Faults:
     @fault(80)
     def freeze_child(self):
         return self._freeze_then_thaw_or_restart(self._node("processes/"))
+
+    @fault(3)
+    def freeze_until_replaced(self):
+        pid = self._leader("processes/web")  # Whose health is checked
+        if is_frozen := self._signal(pid, signal.SIGSTOP):
+            assert gone(pid)
+        return is_frozen
 
     @fault(60)
     def kill_backend(self):
@@ -145,10 +153,14 @@ class Faults:
     def operate(self):
         path = self.random.choice(sorted(self.world.lasting_paths()))
         for verb in self.random.choice((["restart"], ["stop", "start"], ["stop", "restart"])):
-            while self.world.attempt("operate", verb=verb, names=[path], json=True) is None:
-                if verb == "stop" or self.world.scarcities % 2:
-                    break
-                time.sleep(0.01)
+            order = {"verb": verb, "names": [path], "json": True}
+            if self.is_alone:
+                self.world.request("operate", **order)
+                assert gone(self.checker.nodes[path]["pid"], within=0)
+            elif verb == "stop":
+                self.world.attempt("operate", **order)
+            else:
+                eventually(lambda order=order: self.world.attempt("operate", **order))
 
     @fault(15)
     def cancel_run(self):

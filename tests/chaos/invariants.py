@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from atenea.store import runs
 from atenea_wire.client import NotRunning
 from chaos.world import BACKENDS
-from harness import PATIENCE_S, walk
+from harness import PATIENCE_S, eventually, walk
 
 SABOTAGE = "planted by the chaos suite"
 _RLIMIT_LOCKS = 10
@@ -73,7 +73,9 @@ class Checker:
         self._tail = Tail()
         self._seen = set()
         self._pid_of = {}  # By session
-        self._receipts = Counter()
+        self._receipts = defaultdict(list)
+        self._scarcities = 0
+        self._last_crash = ""
 
     def check(self):
         self.settle()
@@ -142,6 +144,11 @@ class Checker:
             self.check()
             time.sleep(0.02)
 
+    def nobody_hangs(self):
+        """Every call that is open now gets its answer, before another fault can hide that."""
+        for chat, rounds in [(chat, chat.rounds) for chat in self.load.chats]:
+            eventually(lambda chat=chat, rounds=rounds: chat.rounds > rounds or self.world.problems)
+
     def no_duplicate(self):
         path = self.world.home / "duplicates"
         assert not path.exists(), f"started beside what was left of it: {path.read_text()}"
@@ -163,21 +170,34 @@ class Checker:
             self._seen.add(write)
 
     def no_lost_receipt(self):
-        due = {chat.label: chat.receipts_due for chat in self.load.chats}
+        """A chat's rounds never overlap, so the time says which calls a receipt is of."""
+        due = {chat: len(chat.receipts_due) for chat in self.load.chats}
         for path in (self.world.state / "receipts").glob("*.jsonl"):
-            receipts = self._tail.records(path)
-            self._receipts.update(r.get("client") for r in receipts if r["verdict"] == "ok")
-        for label, number in due.items():
-            assert self._receipts[label] >= number, (label, self._receipts[label], number)
+            for receipt in self._tail.records(path):
+                if receipt["verdict"] == "ok":
+                    self._receipts[receipt.get("client")].append(receipt["at"])
+        for chat, count in due.items():
+            times = self._receipts[chat.label]
+            for _ in range(count):
+                began_at, ended_at, number = chat.receipts_due.popleft()
+                times[:] = (at for at in times if at >= began_at)
+                assert sum(at <= ended_at for at in times) >= number, (chat.label, began_at, times)
 
     def no_other_crash(self):
         """Whatever the fault, Atenea's own code raises nothing but what was planted."""
+        was_short, self._scarcities = (
+            self._scarcities != self.world.scarcities,
+            self.world.scarcities,
+        )
         for incident in self._tail.records(self.world.state / "incidents.jsonl"):
             text = f"{incident['detail']}\n{incident.get('stack', '')}"
             if incident["op"] == "core.recover":
-                assert "SIGABRT" not in text and "SIGSEGV" not in text, text
-            elif incident.get("stack") and not _SHORTAGE.search(incident["detail"]):
-                assert SABOTAGE in text, text
+                gave_up = "status 70" in text and self._last_crash.startswith("atenea: ")
+                assert gave_up or "SIGKILL" in text or "an earlier Atenea" in text, text
+                self._last_crash = ""
+            elif incident.get("stack"):
+                self._last_crash = text
+                assert SABOTAGE in text or (was_short and _SHORTAGE.search(text)), text
 
     def no_signal_to_a_bystander(self):
         for pid in self.world.bystanders:

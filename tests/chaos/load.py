@@ -10,10 +10,11 @@ import threading
 import time
 import traceback
 from base64 import b64decode, b64encode
-from collections import Counter
+from collections import Counter, deque
 
 from atenea.cli.work import caller
 from atenea.store import runs
+from atenea_supervision.logs import timestamp
 from atenea_wire.failure import Failure
 from chaos.world import BACKENDS, DASHBOARD_PORT, MCP_PORT, RELAY_PORT, alone
 from harness import PATIENCE_S, ask, block
@@ -33,11 +34,13 @@ class Worker(threading.Thread):
         self.world = world
         self.random = random.Random(seed)
         self.stopping = threading.Event()
+        self.rounds = 0
         self.done = Counter()  # By what was done
 
     def run(self):
         try:
             while not self.stopping.wait(self.pause_s):
+                self.rounds += 1
                 self.work()
             self.close()
         except BaseException:
@@ -55,14 +58,13 @@ class Chat(Worker):
         self.version = version
         self.label = f"chat-{seed}"
         self.client = None
-        self.receipts_due = 0
+        self.receipts_due = deque()  # From when until when, and how many
         self.searches_due = self.searches_sent = 0
-        self._ids = itertools.count()
 
     def calls(self):
         """A few at once, by id."""
-        chosen = {}
-        for id in itertools.islice(self._ids, self.random.randint(1, 3)):
+        chosen, self._began_at, self._stored = {}, timestamp(time.time()), 0
+        for id in range(self.random.randint(1, 3)):
             text = f"{self.label}/{next(_serials)}"
             server = self.random.choice(self.backends)
             tool = self.random.choice(("echo", "sleep"))
@@ -84,7 +86,9 @@ class Chat(Worker):
                 return
             self.done[sent["name"].removesuffix(".echo").removesuffix(".sleep")] += 1
             could_be_stored = scarcities == self.world.scarcities and scarcities % 2 == 0
-            self.receipts_due += could_be_stored
+            if could_be_stored:
+                self._stored += 1
+                self.receipts_due.append((self._began_at, timestamp(time.time()), self._stored))
             if sent["name"] == "code.search":
                 self.searches_due += could_be_stored
             else:
@@ -101,7 +105,6 @@ class StdioChat(Chat):
     def work(self):
         if not self.client:
             with self.world.has_service:  # Or the bridge would start one.
-                self._ids = itertools.count()
                 self.client = Client(self.world, version=self.version, name=self.label, greet=False)
                 with self._unless_killed():
                     self.client.greet()

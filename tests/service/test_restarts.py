@@ -256,3 +256,13 @@ def test_a_crash_of_an_actor_ends_its_process_and_touches_no_sibling(atenea):
     atenea("incidents", "clear")
     assert atenea.status()["light"] == "green"
     assert (atenea.json("incidents"), atenea.json("incidents", "--all")) == ([], found)
+
+
+def test_too_few_descriptors_delay_starts_and_hinder_nothing_else(atenea):
+    forest = process("a", "setsid sleep 600 & wait", each=[str(n) for n in range(40)])
+    atenea.start(forest, before=["prlimit", "--nofile=80:80"])
+    status = atenea.until(lambda status: "too many open" in str(atenea.node("a-39", status)))
+    assert status["settings_error"] is None
+    assert "cannot start yet: too many open files" in atenea("start", "a-39", code=4).stderr
+    atenea("stop", *(f"a-{n}" for n in range(35)))
+    assert atenea.wait("a-39")["restarts"] == 0

@@ -187,6 +187,8 @@ class Relay:
             kind, payload = socket.recv(), socket.recv()
             if kind == frames.DATA:
                 self._take(payload)
+            elif kind == frames.CUT:
+                self._lose(Interrupted().message)
             elif kind == frames.END:
                 self._lose(None)
                 if int(payload) == stream.CRASHED:
