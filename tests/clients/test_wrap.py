@@ -71,7 +71,10 @@ def test_only_servers_that_answer_are_handed_over_and_no_value_is_in_argv(atenea
             ),
             block("mcp_server", id="far", url=remote.url, headers={"Authorization": "Bearer ${T}"}),
         )
+        before = set(atenea.home.rglob("*"))
         given, report = wrap("claude", "-p", "hi", env={"T": "t0ken-0000", "TAIL": "0000"})
+    written = (path for path in set(atenea.home.rglob("*")) - before if path.is_file())
+    assert all(path.is_relative_to(atenea.state) for path in written)
     flag, config, *rest = given["args"]
     assert (flag, rest) == ("--mcp-config", ["-p", "hi"])
     servers = json.loads(config)["mcpServers"]
@@ -94,6 +97,7 @@ def test_only_servers_that_answer_are_handed_over_and_no_value_is_in_argv(atenea
 def test_emit_config_needs_no_client_and_names_the_settings_in_force(atenea):
     (atenea.home / "other.toml").write_text('contract = "3.6.0"')
     done = atenea("wrap", "codex", "--emit-config", env={"ATENEA_CONFIG": "other.toml"})
+    assert done.stdout.startswith("mcp_servers.atenea=")  # Not the table, which would drop theirs
     own = tomli.loads(done.stdout)["mcp_servers"]["atenea"]
     assert own["args"][-5:-2] == ["--config", str(atenea.home / "other.toml"), "mcp"]
     assert (own["required"], own["tool_timeout_sec"]) == (True, 60)
@@ -101,10 +105,15 @@ def test_emit_config_needs_no_client_and_names_the_settings_in_force(atenea):
 
 
 def test_flags_of_a_profile_are_added_only_where_the_client_has_them(atenea, wrap):
-    atenea.settings(profile("mine", client_flags=["--gone", "1", "--model", "m"]))
+    plain = block("mcp_server", id="plain", command=PLAIN, expose="on")
+    atenea.settings(
+        plain, profile("mine", direct_mcp=["*"], client_flags=["--gone", "1", "--model", "m"])
+    )
     given, report = wrap("opencode", "--profile=mine", "--", "--profile", "theirs", "--help")
     assert given["args"] == ["--model", "m", "--profile", "theirs", "--help"]
     assert "--gone" in report
+    assert "not that its tools" in report  # Though nothing was refused
+    assert "omp" in atenea("wrap", "--help").stdout.split()
 
 
 @pytest.mark.parametrize(
@@ -180,6 +189,7 @@ def test_headrooms_port_may_be_held_only_by_headroom(atenea, wrap):
     ("words", "code", "message"),
     [
         (["wrap", "omp"], 2, "only from its own files"),
+        (["wrap", "chatgpt"], 2, "only from its own files"),
         (["wrap", "claud"], 2, 'did you mean "claude"'),
         (["wrap", "claude"], 3, "claude is not installed"),
         (["wrap", "codex", "--profile", "work"], 2, "after `atenea wrap codex --`"),

@@ -10,7 +10,7 @@ from harness import PROGRAMS, process
 
 
 def test_it_follows_the_settings_and_its_faults_are_its_own(atenea):
-    board = Dashboard(atenea)
+    board = Dashboard(atenea, session_ttl="90m")
     atenea.settings(process("a"))
     atenea.start(before=[sys.executable, PROGRAMS / "faulty_atenea.py", "crash"])
     core, bystander = atenea.status()["pid"], atenea.wait("a")["pid"]
@@ -29,6 +29,9 @@ def test_it_follows_the_settings_and_its_faults_are_its_own(atenea):
     assert board.token not in opened
     twice = [board.fetch(f"/?{urlsplit(opened).query}", token=False) for _ in range(2)]
     assert [bool(each.getheader("Set-Cookie")) for each in twice] == [True, False]
+    assert "Max-Age=5400" in twice[0].getheader("Set-Cookie")
+    assert board.url in atenea("dashboard", "atenea", "--check", env=browser).stdout
+    assert (atenea.home / "opened").read_text().strip() == opened
 
     for crashes in (1, 2, 3):
         assert board.fetch("/healthz").status == 200

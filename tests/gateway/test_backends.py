@@ -2,12 +2,15 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import threading
+import time
 
 import pytest
 
+from atenea.settings.mcp import PROBE_TIMEOUT_S
 from harness import alive, block, eventually, free_port, gone
 from mcp_harness import (
     BACKEND,
@@ -58,6 +61,13 @@ def settings(home):
         backend("unfiled", env_file="absent.env"),
         backend("proxied", url="http://tools.invalid/mcp", **proxied),
         backend("tunnelled", url="https://tools.invalid/mcp", restart_limit=0, **proxied),
+        backend("eager", lifecycle="persistent", protocol_mode="legacy"),
+        backend("lazy", working_directory=str(home)),
+        backend("greedy", max_memory="1MiB", restart_limit=0),
+        backend("tardy", "--wait-for", "/never", ready_timeout="100ms", restart_limit=0),
+        backend("shaky", "--exit-at-list-unless", str(home / "shaken")),
+        backend("mended", command=[str(home / "mended")], restart_limit=0, revive_after="1s"),
+        backend("own-web", url=url("web"), instance="per_chat"),
         backend("unset", env={"KEY": "${NOT_THERE}"}),
         backend("nobody", url=url("nobody") + f"?key={SECRET}"),
         block(
@@ -108,6 +118,30 @@ def test_first_calls_share_one_start_and_keep_their_order(shared, chat):
     sent = journal(shared, "cold", "tools/call")
     assert [call["params"]["arguments"]["text"] for call in sent] == list(map(str, range(20)))
     assert len({message["pid"] for message in journal(shared, "cold")}) == 1
+
+
+def test_only_a_persistent_backend_starts_before_it_is_needed(shared, chat):
+    shared.wait("eager")
+    assert journal(shared, "eager")[0]["method"] == "initialize"  # As its protocol_mode says
+    assert not journal(shared, "lazy")
+    assert said(chat.call("raw.lazy.where")) == str(shared.home)
+
+
+def test_a_backend_is_held_to_its_ready_timeout_and_its_max_memory(shared, chat):
+    assert "ready_timeout" in said(chat.call("raw.tardy.echo"))
+    assert "max_memory" in said(chat.call("raw.greedy.wait"))
+
+
+def test_a_list_that_died_is_asked_of_the_replacement(shared, chat):
+    assert said(chat.call("raw.shaky.echo")) == "echo"
+    assert len({asked["pid"] for asked in journal(shared, "shaky", "tools/list")}) == 2
+
+
+def test_a_backend_that_comes_up_later_works_with_no_restart(shared, chat):
+    assert error_code(chat.call("raw.mended.echo")) == "backend_unavailable"
+    (program := shared.home / "mended").write_text(f"#!/bin/sh\nexec {shlex.join(BACKEND)}")
+    program.chmod(0o700)
+    eventually(lambda: said(chat.call("raw.mended.echo")) == "echo", within=10)
 
 
 def test_a_stop_in_mid_start_answers_every_call_and_leaves_nothing(shared, chat):
@@ -195,6 +229,17 @@ def test_a_legacy_http_backend_that_forgets_is_greeted_once_more(shared, chat, w
     assert shared.node("web")["restarts"] == 0
     shared("stop", "web")
     received(shared, "web", "DELETE", 2)
+
+
+def test_each_chat_has_a_session_of_its_own_with_a_per_chat_url(shared, chat, web_servers):
+    ended, other = len(journal(shared, "web", "DELETE")), Client(shared)
+    for client in (chat, other, chat):
+        assert said(client.call("raw.own-web.echo")) == "echo"
+    calls = journal(shared, "web", "tools/call")[-3:]
+    first, second, third = (call["headers"]["Mcp-Session-Id"] for call in calls)
+    assert first == third != second
+    other.close()
+    received(shared, "web", "DELETE", ended + 1)
 
 
 def test_headers_are_rebuilt_for_a_modern_http_backend(shared, chat, web_servers):
@@ -333,3 +378,14 @@ def test_a_late_backend_is_announced_and_a_sleeping_one_stays_listed(shared):
     assert shared.wait("sleepy", "stopped", other_than=-1)["reason"] == "idle"
     assert "raw.sleepy.echo" in chat.tools()
     assert shared.node("sleepy")["state"] == "stopped"
+
+
+@pytest.mark.slow
+def test_a_list_waits_eight_seconds_and_a_call_outlasts_the_timeout_of_a_probe(atenea):
+    atenea.start(backend("b"), backend("cold", "--wait-for", "/never"))
+    chat = Client(atenea)
+    long, began_s = chat.begin("raw.b.sleep", seconds=PROBE_TIMEOUT_S + 0.5), time.monotonic()
+    listed = chat.tools("raw.")
+    assert 7.5 < time.monotonic() - began_s < 10
+    assert "raw.b.echo" in listed and "raw.cold.echo" not in listed
+    assert said(chat.answer(long)) == "sleep"

@@ -2,9 +2,11 @@
 
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from atenea_actors.gateway.replies import SHUTTING_DOWN
 from harness import free_port, gone
 from mcp_harness import (
     CHANGED,
@@ -161,3 +163,27 @@ def test_a_taken_port_is_shown_and_a_reload_moves_the_listener(atenea):
     assert stale.open(stale.message("tools/list")).status == 401
     assert "result" in HttpClient(atenea, other).welcome
     assert atenea.shut_down() == 0
+
+
+def test_calls_that_a_shutdown_refuses_leave_receipts(atenea):
+    port = free_port()
+    atenea.start(listen(port), backend("b"), backend("cold", "--wait-for", "/never"))
+    client = HttpClient(atenea, port)
+    running = client.open(call(client, "raw.b.wait", token=1))  # It keeps the service up.
+    with ThreadPoolExecutor() as pool:
+        unsent = pool.submit(client.open, call(client, "raw.cold.echo"))
+        atenea.wait("cold", "starting", other_than=None)
+        atenea.service.terminate()
+        assert unsent.result().status == 503
+    assert client.open(call(client, "raw.b.echo")).status == 503
+    newcomer = HttpClient(atenea, port, MODERN, greet=False)
+    assert newcomer.open(call(newcomer, "raw.b.pid")).status == 503
+    client.open(method="DELETE")
+    running.close()
+    assert atenea.service.wait(30) == 0
+    refused = atenea.json("receipts", "--verdict", "refused")
+    assert [one["tool"] for one in refused] == ["raw.b.pid", "raw.b.echo", "raw.cold.echo"]
+    assert {(one["error_code"], one["failure"]) for one in refused} == {
+        ("unavailable", SHUTTING_DOWN)
+    }
+    assert len(journal(atenea, "b", "tools/call")) == 1

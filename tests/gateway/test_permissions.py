@@ -199,6 +199,8 @@ def test_every_call_leaves_a_receipt_without_its_arguments(shared):
         ("catalog.repositories", "ok", ["read"]),
     ]
     assert "private" not in json.dumps(found)
+    assert (found[0]["kind"], found[-1]["kind"]) == ("own", "raw")
+    assert not list(shared.state.glob("metrics.duckdb.spool/*.jsonl"))
     table = shared(
         "receipts", "--server", "b", "--verdict", "refused", "--tool", "*.f*", "-n", "1"
     ).stdout
@@ -217,6 +219,7 @@ def test_detect_asks_what_runs_and_starts_the_rest_once(shared, chat):
     assert len(journal(shared, "b", "initialize")) == 1
     assert (servers["pointer"]["name"], servers["b"]["version"]) == ("fixture", "1.0")
     assert servers["broken"]["reason"] == "exited with status 9\nno licence"
+    assert servers["pointer"]["dashboard"] == "http://127.0.0.1:1/ui"
     assert shared.node("broken")["state"] == "down"
     assert "dashboard http://127.0.0.1:1/ui" in shared("status", "mcp/").stdout
 

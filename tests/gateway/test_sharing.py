@@ -27,6 +27,7 @@ def settings(home):
         backend("new", "--modern"),
         backend("silent", "--modern", "--silent"),
         backend("strict", "--strict"),
+        backend("mute", "--no-ping"),
         backend("pages", "--pages"),
         backend("loop", "--repeat-cursor"),
     ]
@@ -68,6 +69,11 @@ def test_handshakes_are_answered_here_and_the_backend_sees_one(shared, chats):
     assert chats[LEGACY].welcome["result"]["protocolVersion"] == LEGACY
     assert MODERN in chats[MODERN].welcome["result"]["supportedVersions"]
     assert chats[MODERN].request("tools/list")["result"]["cacheScope"] == "private"
+    listed = chats[LEGACY].tools()
+    is_raw = [name.startswith("raw.") for name in listed]
+    assert is_raw == sorted(is_raw) and not is_raw[0]
+    assert listed["raw.old.echo"]["inputSchema"] == {"type": "object"}
+    assert len(journal(shared, "old", "tools/list")) == 1
 
 
 def test_equal_ids_and_tokens_stay_apart_and_a_cancel_takes_only_its_own(shared, chats):
@@ -169,6 +175,9 @@ def test_a_change_is_announced_to_both_eras_and_a_bad_schema_sinks_one_tool(shar
     assert old.call("raw.new.listing", structured=[1])["result"]["structuredContent"] == {
         "result": [1]
     }
+    failed = old.call("raw.new.listing", text="UNPARSABLE")
+    assert error_code(failed) == "backend_unavailable"
+    assert "structuredContent" not in failed["result"]  # It would not fit the output schema.
     new.notify("notifications/cancelled", requestId=listen)
 
 
@@ -203,6 +212,18 @@ def test_a_request_that_its_server_cannot_parse_fails_alone(shared, chat, server
     assert [said(chat.answer(id)) for id in ids] == [failed, "slow", failed, "slow"]
     assert len(journal(shared, server, "tools/call")) == sent + 2
     assert "too deep" in shared("logs", server).stdout
+
+
+def test_a_server_that_answers_no_ping_still_fails_only_what_it_cannot_parse(shared, chat):
+    assert "could not parse" in said(chat.call("raw.mute.echo", text="UNPARSABLE"))
+    innocent = chat.begin("raw.mute.wait")
+    dropped, *guilty = (chat.begin("raw.mute.echo", text="UNPARSABLE") for _ in range(3))
+    pings = len(received(shared, "mute", "ping", 3))
+    chat.notify("notifications/cancelled", requestId=dropped)
+    received(shared, "mute", "ping", pings + 2)
+    chat.call("raw.mute.echo", release=True)
+    assert said(chat.answer(innocent)) == "wait"
+    assert all("could not parse" in said(chat.answer(id)) for id in guilty)
 
 
 def test_an_error_of_the_backend_is_relayed(chat):

@@ -1,7 +1,8 @@
 """An MCP server that misbehaves on request. Each request is served by a thread of its own.
 
 Options: --modern, --http PORT, --pages, --repeat-cursor, --noisy, --strict, --serial, --silent,
---wait-for FILE, --tools NAME,NAME. It appends what it receives to the file named by $JOURNAL.
+--no-ping, --exit-at-list-unless FILE, --wait-for FILE, --tools NAME,NAME.
+It appends what it receives to the file named by $JOURNAL.
 """
 
 import json
@@ -126,8 +127,13 @@ def serve(message, send):
     capabilities = {"tools": {"listChanged": True}}
     if method is None:
         return answers.put(message)
-    if id is None:
+    if id is None or (method == "ping" and "--no-ping" in sys.argv):
         return None
+    if method == "tools/list" and not os.path.exists(
+        mark := option("--exit-at-list-unless") or "/"
+    ):
+        os.mkdir(mark)
+        os._exit(1)
     if method == "initialize" and not MODERN:
         info = {"name": "fixture", "version": "1.0"}
         result = {"protocolVersion": "2025-06-18", "capabilities": capabilities, "serverInfo": info}

@@ -134,7 +134,7 @@ class Session(ABC):
         self, method: str, params: dict[str, Any], mirrors: Mirrors | None = None
     ) -> Raw:
         """The result. Raises `RpcError` for the server's refusal, and `Failure` for no answer."""
-        waiter = _Future()
+        waiter = _Future(method)
         id = self.begin(waiter, method, params, mirrors=mirrors)
         try:
             message = await waiter.future
@@ -146,6 +146,14 @@ class Session(ABC):
         if error := message.error:
             raise RpcError(error.code, error.message, error.data or None)
         return message.result
+
+    def awaited(self) -> set[int]:
+        """The pending requests that any server answers in time."""
+        return {
+            id
+            for id, waiter in self.pending.items()
+            if not (isinstance(waiter, _Future) and waiter.may_stay_open)
+        }
 
     def abort(self, failure: Failure) -> None:
         """Fail all that is pending, and send nothing more."""
@@ -203,7 +211,8 @@ class Session(ABC):
 class _Future:
     params: dict[str, Any]
 
-    def __init__(self) -> None:
+    def __init__(self, method: str) -> None:
+        self.may_stay_open = method in ("ping", "subscriptions/listen")
         self.future: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
 
     def answered(self, message: Message) -> None:
