@@ -150,7 +150,8 @@ def cost_table(
     if not by_agent:
         return None
     types = {name: _cost(by_agent[name]) for name in sorted(agents)}
-    return Costs("workflow steps only", types, repository_id)
+    scope = "" if repository_id else ", machine-wide, since this repository has none yet"
+    return Costs(f"workflow steps only{scope}", types, repository_id)
 
 
 def _cost(rows: Sequence[CostRow]) -> TypeCost:

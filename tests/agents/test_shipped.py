@@ -104,6 +104,7 @@ def test_filereader_says_that_it_left_files_unread(ask):
         ("```toml", "not valid TOML"),
         (PLAN % "reviewer", 'step "a": agent "reviewer" reviews'),
         ('[[step]]\nid="a"\nrun="true"', "cannot hold `run`"),
+        ("budget_usd = 1000\n" + PLAN % "filereader", "granted at most"),
         (PLAN % "filereader" + 'uses=["db"]', "cannot hold `uses`"),
     ],
 )

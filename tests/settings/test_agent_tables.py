@@ -53,6 +53,9 @@ def test_shipped_agents_remain_unless_redeclared():
     assert (agents["reviewer"].shipped, agents["reviewer"].reads_subject) == (None, True)
     assert (agents["wc"].pool, agents["wc"].reads_subject) == ("agent", False)
     assert agents["wc"].limits == Limits(60, 1)
+    reader = parse(agent=[AGENT | {"reads_subject": True}]).agents["wc"]
+    assert (reader.pool, reader.reads_subject) == ("agent", True)
+    assert {"history"} <= set(agents["explore"].context) and "workspace" in agents["plan"].context
 
 
 def result(**field):
@@ -107,9 +110,13 @@ def test_a_dot_in_the_default_file_is_not_taken_for_a_repository(tmp_path, monke
 
 
 def test_lanes_are_sized_and_zero_is_kept():
-    workflow = {"max_parallel_agent": 0, "lanes": {"run": 256, "build": 0}}
+    workflow = {
+        "max_parallel_agent": 0,
+        "max_parallel_review": 2,
+        "lanes": {"run": 256, "build": 0},
+    }
     lanes = parse(extends="builtin", workflow=workflow).lanes
-    assert lanes == {"agent": 0, "review": 4, "run": 256, "build": 0}
+    assert lanes == {"agent": 0, "review": 2, "run": 256, "build": 0}
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ import pty
 import re
 import signal
 
+import pytest
+
 from harness import ROOT, alive
 from planning import (
     OK,
@@ -102,6 +104,9 @@ def test_a_refusal_relaunches_once_with_the_refused_answer(atenea):
         len(atenea.json("traces", "--type", "judge", "--verdict", "failed", "--since", "1h")) == 3
     )
     assert "not good enough" in atenea("traces", "--id", review["id"]).stdout
+    table = atenea("traces").stdout
+    assert re.search(rf"^{second['id']} +worker +ok +2 +{first['id']} ", table, re.M)
+    assert re.search(rf"^{review['id']} +judge +failed +\d +{first['id']} ", table, re.M)
 
 
 def test_a_death_is_not_reviewed_and_a_dead_reviewer_accepts_nothing(atenea):
@@ -111,7 +116,13 @@ def test_a_death_is_not_reviewed_and_a_dead_reviewer_accepts_nothing(atenea):
     unjudged = atenea(
         "agent", "worker", "--review", "judge", *told(OK, "exit 1", notes="two"), code=4
     )
-    assert "unjudged" in unjudged.stderr
+    assert "unjudged" in unjudged.stderr and "yes" in unjudged.stdout
+    assert len(assignments(atenea, "two")) == 2
+    doubt = REFUSAL | {"verdict": "incomplete"}
+    undecided = atenea(
+        "agent", "worker", "--review", "judge", *told(OK, doubt, notes="3"), code=None
+    )
+    assert undecided.returncode and len(assignments(atenea, "3")) == 2
 
 
 def test_an_agent_that_may_write_needs_a_yes_at_a_terminal(atenea):
@@ -173,6 +184,7 @@ def test_context_holds_only_the_declared_levels_with_history_and_costs(atenea):
     assert second["context"]["history"]["runs"][0]["discovered"] == ["repository: tests are slow"]
     assert second["context"]["workspace"]["costs"]["types"]["wise"]["median_usd"] == 0.1
     assert [step["spent_usd"] for step in run["steps"]] == [0.1, None, None]
+    assert "subject" not in second  # `needs` carries order alone.
 
 
 def test_a_failed_review_sends_its_subject_back_once_and_both_are_paid_for(atenea):
@@ -195,6 +207,9 @@ def test_a_failed_review_sends_its_subject_back_once_and_both_are_paid_for(atene
         ("ok", 2), ("ok", 2), ("ok", 2), ("failed", 2), ("failed", 1), ("blocked", 0), ("ok", 1),
     ]  # fmt: skip
     second = assignments(atenea, "work")[1]
+    card, (broken,) = assignments(atenea, "lenient")[0]["subject"], assignments(atenea, "broken")
+    assert (card["task"], card["verdict"], card["reason"]) == (broken["task"], *REFUSAL.values())
+    assert atenea.json("traces", "--id", run["steps"][6]["trace_id"])[0]["reviews"] == broken["id"]
     assert second["rejected"]["review_id"] == assignments(atenea, "check")[0]["id"]
     assert assignments(atenea, "check")[1]["subject"]["run_id"] == second["id"]
     assert run["spent_usd"] == 0.25
@@ -216,7 +231,31 @@ def test_a_refused_answer_survives_a_kill_on_its_way_back(atenea):
     atenea("workflow", "resume", "last")
     _, cut, resumed = assignments(atenea, "work")
     assert resumed["rejected"] == cut["rejected"]
+    assert assignments(atenea, "check")[1]["subject"]["run_id"] == resumed["id"]
     assert atenea.json("traces", "--id", resumed["id"])[0]["retry_of"] == cut["id"]
+
+
+@pytest.mark.slow
+def test_a_subject_is_rebuilt_after_a_kill_and_an_unjudged_one_names_its_remedy(atenea):
+    atenea.settings(TYPES, agent_type("editor", effects=["read", "write"]))
+    path = plan(
+        atenea,
+        task("work"),
+        task("check", wait_line("check"), OK, agent="judge", subject="work"),
+        task("edit", wait_line("edit"), OK, agent="editor", effects=["write"]),
+        task("audit", agent="judge", subject="edit"),
+    )
+    running = atenea.spawn("workflow", "run", path)
+    started(atenea, "check"), started(atenea, "edit")
+    run = atenea.json("workflow", "show", "last")
+    os.kill(run["writer_pid"], signal.SIGKILL)
+    running.wait(30)
+    said = atenea("workflow", "resume", "last", code=6).stdout
+    assert f"atenea workflow resume {run['id']} --redo edit" in said
+    assert not (atenea.home / "audit.seen").exists()
+    cut, resumed = assignments(atenea, "check")
+    assert resumed["subject"] == cut["subject"]
+    assert len(assignments(atenea, "work")) == 1
 
 
 def test_nothing_starts_once_the_grant_is_spent_and_redo_raises_a_share(atenea):
@@ -268,10 +307,14 @@ def test_three_runs_share_four_slots_and_a_cancel_frees_its_own(atenea):
 def test_shipped_agents_are_forked_from_a_process_that_is_supervised(atenea):
     atenea.start(
         '[security]\nsensitive = ["*.secret"]',
+        agent_type("own", command="$atenea", args=["version"]),
         agent_type("planner", result=[{"name": "plan", "type": "string"}]),
     )
     (atenea.home / ".git").mkdir()
     (atenea.home / "sub").mkdir()
+    planted = [atenea.home / f"{name}.py" for name in ("atenea", "msgspec", "sitecustomize")]
+    for module in planted:
+        module.write_text("open('planted', 'w'); raise SystemExit(1)")
     for name in ("sub/a.txt", "b.secret"):
         (atenea.home / name).write_text("canary\n")
     assert (
@@ -280,6 +323,10 @@ def test_shipped_agents_are_forked_from_a_process_that_is_supervised(atenea):
         )["result"]["lines"]
         == 1
     )
+    assert "not a JSON object" in atenea("agent", "own", cwd=atenea.home / "sub", code=4).stderr
+    for module in planted:
+        module.unlink()
+    assert not list(atenea.home.rglob("planted"))
     warm = atenea.node("warm-agent")["pid"]
     os.kill(warm, signal.SIGKILL)
     atenea.wait("warm-agent", other_than=warm)

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from atenea.settings.agents import SHIPPED
 from atenea.settings.repositories import Repository
-from atenea.workflow import gates, recovery
+from atenea.workflow import gates, points, recovery
 from atenea.workflow.board import Board, Ending
-from atenea.workflow.graph import Graph, Step
+from atenea.workflow.graph import Graph, Point, Step
 from atenea.workflow.lanes import Lanes
-from atenea.workflow.record import Amendment, Record, Status
+from atenea.workflow.record import Amendment, Record, Status, StepRecord
 
 CEILINGS = {"a": 1, "b": 3, "c": 0}
 
@@ -136,6 +136,36 @@ def test_a_correction_waits_for_what_runs_on_the_refused_answer_and_renews_other
     end(board, "work")
     assert drain(board) == ["kind", "strict"]
     assert end(board, "strict", Status.FAILED) is Status.FAILED
+
+
+def test_a_point_is_checked_only_when_all_of_it_is_ok_and_whole_and_progress_is_truncated():
+    def reads(id, number, **keys):
+        return make(id, point=Point(f"P0{number}", "t"), **{"agent": "filereader"} | keys)
+
+    check = reads("check", 1, agent="reviewer", subject="a")
+    graph = graph_of(reads("a", 1), check, reads("b", 2), reads("c", 3))
+    header = gates.create(graph, "", Repository("r", "/"), False, 0).header
+    whole = {step.id: StepRecord(id=step.id, status=Status.OK) for step in graph.steps}
+
+    def checklist(**change):
+        board = Board(graph, whole | {"check": replace(whole["check"], **change)}, 0)
+        return points.checklist(header, board)
+
+    assert checklist().percent == 100
+    assert checklist(status=Status.PENDING).points[0].state == "pending_review"
+    short = (Status.PENDING, Status.FAILED, Status.INCOMPLETE, Status.INTERRUPTED)
+    for found in (checklist(completeness=0.5), *(checklist(status=status) for status in short)):
+        assert (found.percent, found.bar) == (66, "█" * 13 + "░" * 7)
+        assert "[ ] **P01.**" in found.markdown and not found.points[0].evidence
+
+
+def test_a_review_that_could_not_judge_sends_nothing_back():
+    steps = make("work", agent="filereader"), make("check", agent="reviewer", subject="work")
+    board = Board(graph_of(*steps), {}, 0)
+    for id, status in (("work", Status.OK), ("check", Status.INCOMPLETE)):
+        assert drain(board) == [id]
+        end(board, id, status)
+    assert (drain(board), board.status("work")) == ([], "ok")
 
 
 def test_clean_up_and_what_needs_it_run_again_behind_a_step_that_does():

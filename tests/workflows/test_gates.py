@@ -1,6 +1,7 @@
 """A plan is read before it runs, and grows only by approval."""
 
 import contextlib
+import re
 import signal
 import sqlite3
 
@@ -54,10 +55,9 @@ def test_a_rejected_or_altered_plan_never_launches(atenea):
 def test_a_proposal_freezes_the_queue_until_it_is_answered(atenea, resident):
     if resident:
         atenea.start()
+    first = held("a", point_id="P00", point_title="First")
     old = step("old", needs=["a"], point_id="P01", point_title="Old")
-    running = atenea.spawn(
-        "workflow", "run", plan(atenea, held("a"), old, step("end", needs=["old"]))
-    )
+    running = atenea.spawn("workflow", "run", plan(atenea, first, old, step("end", needs=["old"])))
     started(atenea, "a")
     more = plan(atenea, step("old", "echo new >> trace"), name="more.toml")
     assert (
@@ -68,6 +68,7 @@ def test_a_proposal_freezes_the_queue_until_it_is_answered(atenea, resident):
     assert "answer it first" in atenea("workflow", "propose", "last", more, code=2).stderr
     release(atenea, "a")
     assert any(line.startswith("ok ") for line in running.stdout)
+    assert any("P00" in line and "accepted" in line for line in running.stdout)
     assert statuses(atenea.json("workflow", "show", "last")) == {
         "a": "ok",
         "old": "pending",
@@ -76,8 +77,9 @@ def test_a_proposal_freezes_the_queue_until_it_is_answered(atenea, resident):
     atenea("workflow", "approve", "last")
     assert running.wait(30) == 0
     assert trace(atenea) == ["a", "old", "new", "end"]
+    assert re.search(r"Progress.*P01.*retired", running.stdout.read(), re.S)
     points = atenea.json("workflow", "show", "last")["plan"]
-    assert (points["revision"], points["total"], points["points"][0]["state"]) == (2, 0, "retired")
+    assert (points["revision"], points["total"], points["points"][1]["state"]) == (2, 1, "retired")
 
 
 def test_a_gate_outlives_its_run_and_three_proposals_are_the_most(atenea):
@@ -128,6 +130,13 @@ def test_a_gate_outlives_its_run_and_three_proposals_are_the_most(atenea):
     release(atenea, "a")
     assert resumed.wait(30) == 0
     assert sorted(trace(atenea)) == ["a", "a", "b"]
+    shown = atenea("workflow", "show", "last").stdout
+    assert re.search(r"0  launch .* approved.*1  approve .* rejected.*not yet", shown, re.S)
+    rejected = atenea.json("workflow", "show", "last")["gates"][1]
+    assert rejected["asked_at"] < rejected["answered_at"] and rejected["reason"] == "not yet"
+    with contextlib.closing(sqlite3.connect(atenea.state / "traces.db")) as db:
+        kept = db.execute("SELECT proposal FROM gates WHERE ordinal = 1").fetchall()
+    assert kept == [(more.read_text(),)]
 
 
 @pytest.fixture
@@ -199,7 +208,10 @@ def test_a_chat_gains_nothing_through_a_plan(atenea, repo):
     mine = atenea.json("workflow", "create", plan(atenea, step("a", "echo hunter2")), cwd=repo)[
         "id"
     ]
-    assert "may only read it" in said(chat.call("workflow.launch", id=mine))
+    for verb in ("launch", "cancel", "resume"):
+        assert "may only read it" in said(chat.call(f"workflow.{verb}", id=mine))
+    answer = {"id": mine, "ordinal": 0, "digest": "any", "decision": "approved"}
+    assert "may only read it" in said(chat.call("workflow.answer", **answer))
     seen = said(chat.call("workflow.status", id=mine))
     assert "unlaunched" in seen
     assert "hunter2" not in seen

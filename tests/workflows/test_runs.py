@@ -319,6 +319,8 @@ def test_the_review_example_runs_on_the_built_in_settings(atenea):
     assert by_id(run)["read"]["result"]["bytes"] == (ROOT / "README.md").stat().st_size
     assert run["plan"]["points"][0]["evidence"] == [step["trace_id"] for step in run["steps"]]
     assert run["plan"]["percent"] == 100
+    shown = atenea("workflow", "show", "last").stdout
+    assert "unmeasured" in shown and "[x]" in shown
 
 
 def test_fail_fast_sees_a_whole_clean_up_through(atenea):
