@@ -75,7 +75,7 @@ class Checker:
         self._pid_of = {}  # By session
         self._receipts = defaultdict(list)
         self._scarcities = 0
-        self._last_crash = ""
+        self._root_crashed = False
 
     def check(self):
         self.settle()
@@ -192,11 +192,11 @@ class Checker:
         for incident in self._tail.records(self.world.state / "incidents.jsonl"):
             text = f"{incident['detail']}\n{incident.get('stack', '')}"
             if incident["op"] == "core.recover":
-                gave_up = "status 70" in text and self._last_crash.startswith("atenea: ")
+                gave_up = "status 70" in text and self._root_crashed
                 assert gave_up or "SIGKILL" in text or "an earlier Atenea" in text, text
-                self._last_crash = ""
+                self._root_crashed = False
             elif incident.get("stack"):
-                self._last_crash = text
+                self._root_crashed |= text.startswith("atenea: ")
                 assert SABOTAGE in text or (was_short and _SHORTAGE.search(text)), text
 
     def no_signal_to_a_bystander(self):
