@@ -123,16 +123,14 @@ def history(db: sqlite3.Connection, agent: str, root: str) -> list[PastRun]:
 
 
 def costs(
-    db: sqlite3.Connection, agents: Iterable[str], repository: str, root: str = ""
+    db: sqlite3.Connection, agents: Iterable[str], repository: str, root: str
 ) -> Costs | None:
     """From the latest workflow steps of this repository, or of the machine if it has none."""
     query = (
         "SELECT json FROM traces WHERE run NOTNULL AND verdict NOTNULL ORDER BY rowid DESC LIMIT ?"
     )
     every = [_TRACE.decode(json) for (json,) in db.execute(query, (_COST_ROWS_MAX,))]
-    here = [
-        trace for trace in every if (trace.root == root if root else trace.repository == repository)
-    ]
+    here = [trace for trace in every if trace.root == root]
     rows = (
         assignment.CostRow(t.type, t.share_usd or 0.0, spent_usd(t.report)) for t in here or every
     )

@@ -177,7 +177,7 @@ class AgentStep(StepActor[AgentNode]):
             job.agent,
             repository,
             repositories=settings.repositories,
-            costs=traces.costs(db, settings.agents, repository.id)
+            costs=traces.costs(db, settings.agents, repository.id, repository.root)
             if db and Level.WORKSPACE in levels
             else None,
             history=traces.history(db, job.agent.name, job.trace.root)

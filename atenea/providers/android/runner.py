@@ -180,9 +180,9 @@ class _Android:
             if axis in ("x", "y") and not 0 <= value < (end := frame.size[axis == "y"]):
                 raise invalid(f"{name}: give from 0 to {end - 1}, which is on the screen")
         self._frames.spend(payload["frame_id"])
-        if (await self._device(question, serial)).connection != frame.connection:
+        device, png = await self._look(question, serial)
+        if device.connection != frame.connection:
             raise invalid(f"the device has reconnected since the frame; {_RETAKE}")
-        png = await self._capture(question)
         if selector:
             if _size(png) != frame.size:
                 raise invalid(f"the screen's size has changed since the frame; {_RETAKE}")
