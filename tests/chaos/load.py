@@ -318,8 +318,9 @@ class Load:
         self.planners = [Planner(world, next(seeds)) for _ in range(2)]
         self.workers = [*self.chats, *self.planners, Visitor(world, next(seeds))]
 
-    def start(self):
+    def start(self, slower):
         for worker in self.workers:
+            worker.pause_s *= slower
             worker.start()
 
     def stop(self):

@@ -22,6 +22,7 @@ _RHYTHMS = {
 }
 _CHURN = ("kill_child", "kill_backend", "kill_client", "operate", "good_reload", "cancel_run")
 _CHURN_EVERY_S = 0.5
+_SLOWER = 6  # A load that takes all the CPU varies with the machine's, and its stores with it.
 # How far the last quarter's mean may be above that of the second
 _SLACK = {"memory_mib": 2, "descriptors": 4, "threads": 1, "disk_mib": 8}
 _IDLE_PROCESSES = (10, 1000)
@@ -70,7 +71,11 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
     chance, samples = random.Random(options.seed), []
-    with stage.running(_RHYTHMS, options.seed, sabotage=False) as (world, load, checker):
+    with stage.running(_RHYTHMS, options.seed, sabotage=False, slower=_SLOWER) as (
+        world,
+        load,
+        checker,
+    ):
         faults, core = Faults(world, load, checker, chance), world.core_pid()
         end_s = time.monotonic() + options.minutes * 60
         while time.monotonic() < end_s:

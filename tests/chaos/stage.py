@@ -15,7 +15,7 @@ from chaos.world import World
 
 
 @contextlib.contextmanager
-def running(rhythms, seed, *, sabotage):
+def running(rhythms, seed, *, sabotage, slower=1):
     """On a failure it keeps the scratch home, and says where."""
     enclosure.enter()
     world = World(Path(tempfile.mkdtemp(prefix="atenea-chaos-")), rhythms, sabotage)
@@ -26,7 +26,7 @@ def running(rhythms, seed, *, sabotage):
         world.add_bystander()
         world.launch()
         checker.settle()
-        load.start()
+        load.start(slower)
         yield world, load, checker
         assert world.shut_down() == 0
         checker.nothing_is_left()
