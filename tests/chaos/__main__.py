@@ -26,11 +26,11 @@ def main():
     with stage.running(_RHYTHMS, options.seed, sabotage=True) as (world, load, checker):
         faults = Faults(world, load, checker, chance)
         began_s = time.monotonic()
-        while struck.total() < options.faults:
+        while first or struck.total() < options.faults:
             # Some land before the tree has recovered from the one before.
             size = min(chance.choice((1, 1, 1, 2, 3)), options.faults - struck.total())
             volley = chance.choices(names, [WEIGHTS[name] for name in names], k=size)
-            volley = [first.pop()] if first else volley
+            volley = first[-1:] if first else volley
             struck_s = time.monotonic()
             world.story.append(f"after {struck.total()} faults: {', '.join(volley)}")
             faults.is_alone = len(volley) == 1
@@ -39,6 +39,7 @@ def main():
                 checker.nobody_hangs()
             checker.check()
             struck.update(landed)
+            first = [name for name in (*first[-1:], *first[:-1]) if name not in struck]
             seconds.update(dict.fromkeys(volley, (time.monotonic() - struck_s) / len(volley)))
             if struck.total() % 200 < len(landed):
                 checker.everything_works()

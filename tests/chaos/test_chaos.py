@@ -23,7 +23,7 @@ def run(module, *words, codes=(0,)):
 
 def test_every_promise_holds_through_each_kind_of_fault():
     report = run("chaos", "--faults", len(WEIGHTS) + 5)
-    assert {"kill_core", "kill_both", "full_disk", "crash_actor"} <= report["by_fault"].keys()
+    assert report["by_fault"].keys() == WEIGHTS.keys()
     assert all(report["work_done"].values())
 
 
