@@ -24,8 +24,8 @@ TESTS = Path(__file__).resolve().parent.parent / "tests"
 sys.path += [str(TESTS), str(TESTS / "reach")]
 
 from test_android import SERIAL, Phone  # noqa: E402
-from test_real_desktop import Desk  # noqa: E402
 
+from desk_harness import Desk  # noqa: E402
 from reach_harness import PUBLIC, Site, attaching, shut_in, table  # noqa: E402
 
 ROUNDS = 40
