@@ -83,7 +83,7 @@ class _Inbox:
     __slots__ = ("drain", "idle", "loop", "queue", "thread")
 
     def __init__(self) -> None:
-        self.queue: deque[Envelope[Any]] = deque()
+        self.queue: deque[Envelope[Any]] | None = None  # Even an empty one takes 760 bytes.
         self.loop = asyncio.get_running_loop()
         self.thread = threading.get_ident()
         self.idle = False
@@ -93,12 +93,15 @@ class _Inbox:
         if threading.get_ident() != self.thread:
             self.loop.call_soon_threadsafe(self.put, envelope)
             return
+        if self.queue is None:
+            self.queue = deque()
         self.queue.append(envelope)
         if self.idle and self.drain:
             self.idle = False
             self.loop.call_soon(self.drain)
 
     def get(self) -> Envelope[Any]:
+        assert self.queue is not None
         return self.queue.popleft()
 
     def empty(self) -> bool:
@@ -190,7 +193,7 @@ class Actor(pykka.Actor, Generic[N]):
         inbox = self.actor_inbox
         for _ in range(_BATCH_MAX):
             if not inbox.queue:
-                inbox.idle = True
+                inbox.idle, inbox.queue = True, None
                 return
             envelope = inbox.queue.popleft()
             try:

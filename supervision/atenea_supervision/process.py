@@ -63,6 +63,8 @@ class ProcessNode(Node):
     """Send it `lifecycle.Start`, `Stop` or `Restart`, or take a `Lease` on it."""
 
     kind = "process"
+    # Past 30 attributes in its `__dict__`, an object takes five times the memory.
+    __slots__ = ("command", "lack", "leases", "life", "log", "policy", "requires", "stuck_on")
 
     def __init__(
         self,
@@ -318,6 +320,8 @@ class ProcessActor(Actor[P]):
         if node.policy.mode is not Mode.ONCE:
             await self.until_ready()
             emit(lifecycle.Ready())
+        if generation == self._generation:
+            self._running = None  # A task that is done still holds half a KiB.
 
     async def _spawn_once_possible(self) -> Child | None:
         """A shortage is no failure of the process, and does not count against it."""

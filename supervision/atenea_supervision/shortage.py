@@ -6,7 +6,7 @@ import errno
 import os
 import resource
 
-_ERRNOS = (errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.ENOMEM)
+ERRNOS = (errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EDQUOT, errno.ENOMEM)
 PAUSE_S = 0.25  # Before the next try
 _RESERVED_DESCRIPTORS = 16
 _ADVICE = {errno.EMFILE: "; raise the hard limit (`ulimit -Hn`) and start Atenea again"}
@@ -25,7 +25,7 @@ def of(error: BaseException) -> str | None:
     """What is lacking, if that is the cause. The loader of extensions gives only the words."""
     if error.__suppress_context__ and error.__context__:  # It only rewords another.
         return of(error.__context__)
-    for number in _ERRNOS:
+    for number in ERRNOS:
         words = os.strerror(number)
         if getattr(error, "errno", None) == number or (
             isinstance(error, ImportError) and str(error).endswith(words)

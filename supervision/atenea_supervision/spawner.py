@@ -21,7 +21,7 @@ from atenea_supervision.orphans import Orphans
 from atenea_supervision.readers import readers_of
 
 _SLICE_S = 0.02
-_PASSING = {errno.EAGAIN, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETXTBSY}
+_PASSING = {*shortage.ERRNOS, errno.EAGAIN, errno.ETXTBSY}
 # Python ignores the first two, and whoever started us may have ignored the others.
 _RESET = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGHUP, signal.SIGINT, signal.SIGQUIT)
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections import deque
 from collections.abc import AsyncGenerator, Callable, Collection, Iterable
 
 import msgspec
 
 from atenea.dashboard import answers
-from atenea_actors.events import HISTORY_MAX, EventLog
+from atenea_actors.events import EventLog
 from atenea_wire.messages import Event
 
 _HEARTBEAT_S = 15.0
@@ -30,12 +29,11 @@ class Feed:
         self._drawn: tuple[tuple[int, int], bytes] = (0, 0), b""
         self._closed = False
         log.listen(self._hear)
-        self.events = deque(log.history(), HISTORY_MAX)
+        self.history = log.history
 
     @property
     def last(self) -> int:
-        self._log.flush()
-        return self.events[-1].seq if self.events else 0
+        return self.history.last
 
     def close(self) -> None:
         self._log.unlisten(self._hear)
@@ -51,7 +49,7 @@ class Feed:
         yield _OPENING if cursor else f"id: {self._epoch}-{position}\n".encode() + _OPENING
         while not self._closed and (left_s := ends_s - time.monotonic()) > 0:
             news, last = self._news, self.last
-            if not last - len(self.events) <= position <= last:
+            if not last - len(self.history) <= position <= last:
                 yield self._frame(position := last, b"{}", "event: reset\n")
             elif position < last:
                 yield self._between(position, position := last)
@@ -63,15 +61,13 @@ class Feed:
                 except TimeoutError:
                     yield b": heartbeat\n\n"
 
-    def _hear(self, events: Iterable[Event]) -> None:
-        self.events.extend(events)
+    def _hear(self, _: Iterable[Event]) -> None:
         self._news.set()
         self._news = asyncio.Event()
 
     def _between(self, after: int, last: int) -> bytes:
         if self._drawn[0] != (after, last):
-            events = [self.events[index] for index in range(after - last, 0)]
-            body = answers.encode(events, self._secrets())
+            body = answers.encode(self.history.after(after), self._secrets())
             each = enumerate(msgspec.json.decode(body, type=list[msgspec.Raw]), after + 1)
             self._drawn = (after, last), b"".join(self._frame(n, bytes(raw)) for n, raw in each)
         return self._drawn[1]

@@ -148,17 +148,15 @@ class Live:
         before, wanted = int(query.cursor or self._feed.last + 1), query.q.strip().lower()
         found = (
             event
-            for event in reversed(self._feed.events)
-            if event.seq < before and event.at >= query.since and wanted in event.path.lower()
+            for event in self._feed.history.newest_first(lambda path: wanted in path.lower())
+            if event.seq < before and event.at >= query.since
         )
         rows = list(itertools.islice(found, query.limit + 1))
         return Answer(rows[: query.limit], str(rows[-2].seq) if len(rows) > query.limit else None)
 
     def _events(self, path: str) -> list[Event]:
         under = path and f"{path}/"
-        found = (
-            e for e in reversed(self._feed.events) if e.path == path or e.path.startswith(under)
-        )
+        found = self._feed.history.newest_first(lambda at: at == path or at.startswith(under))
         return list(itertools.islice(found, _EVENTS_SHOWN))
 
     async def _metrics(self, query: Query) -> Answer:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+from itertools import islice
 
 import msgspec
 
@@ -69,8 +70,8 @@ async def _look(context: Context, request: messages.Status) -> tuple[messages.Re
 async def events(context: Context, call: Call, request: messages.Events) -> None:
     prefixes = tuple(f"{path}/" for path in names.resolve(request.names, snapshot.named(context)))
 
-    def wanted(batch: list[messages.Event]) -> list[messages.Event]:
-        return [event for event in batch if not prefixes or f"{event.path}/".startswith(prefixes)]
+    def is_wanted(path: str) -> bool:
+        return not prefixes or f"{path}/".startswith(prefixes)
 
     def draw(event: messages.Event) -> str:
         return (
@@ -78,11 +79,13 @@ async def events(context: Context, call: Call, request: messages.Events) -> None
         )
 
     def forward(batch: list[messages.Event]) -> None:
-        for event in wanted(batch):
-            call.print(draw(event), lossy=True)
+        for event in batch:
+            if is_wanted(event.path):
+                call.print(draw(event), lossy=True)
 
-    past = wanted(context.events.history())
-    call.print("".join(map(draw, past[max(0, len(past) - request.last) :])))
+    history = context.events.history
+    past = islice(history.newest_first(is_wanted), max(0, min(request.last, len(history))))
+    call.print("".join(map(draw, list(past)[::-1])))
     if request.follow:
         context.events.listen(forward)
         try:
