@@ -31,12 +31,15 @@ class Context:
         settings: Settings,
         *,
         run_directory: str,
-        door: Door,
+        door: Door | None,
         resident: bool,
         handover: Handover,
         events: EventLog,
     ) -> None:
-        """A tree that is not `resident` serves one command, and starts only what that uses."""
+        """A tree that is not `resident` serves one command, and starts only what that uses.
+
+        One on a cluster's worker takes no requests, and has no `door`.
+        """
         self.spawner = spawner
         self.settings = settings
         self.settings_error: str | None = None

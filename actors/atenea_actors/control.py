@@ -51,6 +51,7 @@ class Endpoint(Actor[EndpointNode]):
         super().__init__(node)
         self._context = context
         self._handlers = handlers
+        assert context.door is not None
         self._hub = Hub(context.door, handlers, self._accept)
 
     async def wind_down(self) -> None:

@@ -26,6 +26,7 @@ _SHORTCUTS = {
     "run": "service",
     "mcp": "bridge",
     "agent": "agent",
+    "desktop": "desktop",
     "workflow run": "workflow",
     "workflow show": "workflow",
     "workflow status": "workflow",
