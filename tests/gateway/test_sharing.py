@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import gone
+from harness import eventually, gone
 from mcp_harness import (
     CHANGED,
     LEGACY,
@@ -28,6 +28,7 @@ def settings(home):
         backend("silent", "--modern", "--silent"),
         backend("strict", "--strict"),
         backend("mute", "--no-ping"),
+        backend("surly", "--bad-ping"),
         backend("pages", "--pages"),
         backend("loop", "--repeat-cursor"),
     ]
@@ -224,6 +225,26 @@ def test_a_server_that_answers_no_ping_still_fails_only_what_it_cannot_parse(sha
     chat.call("raw.mute.echo", release=True)
     assert said(chat.answer(innocent)) == "wait"
     assert all("could not parse" in said(chat.answer(id)) for id in guilty)
+
+
+@pytest.mark.parametrize("server", ["strict", "silent"])
+def test_a_server_that_answers_everything_with_no_id_fails_every_call(chat, server):
+    ids = [chat.begin(f"raw.{server}.echo", text="SPOIL") for _ in range(3)]
+
+    assert all("errors that name no request" in said(chat.answer(id)) for id in ids)
+    assert said(chat.call(f"raw.{server}.echo", text="RECOVER")) == "RECOVER"
+
+
+def test_a_server_that_complains_of_every_ping_fails_only_what_it_cannot_parse(shared, chat):
+    innocent, guilty = chat.begin("raw.surly.wait"), chat.begin("raw.surly.echo", text="UNPARSABLE")
+    log = shared.state / "logs/mcp/surly.log"
+    eventually(lambda: log.exists() and log.read_text().count("too deep") >= 4)
+    late = chat.begin("raw.surly.wait")  # It makes as many calls as there were pings.
+    eventually(lambda: log.read_text().count("too deep") >= 8)
+    chat.call("raw.surly.echo", release=True)
+
+    assert said(chat.answer(innocent)) == said(chat.answer(late)) == "wait"
+    assert error_code(chat.answer(guilty)) == "backend_unavailable"
 
 
 def test_an_error_of_the_backend_is_relayed(chat):

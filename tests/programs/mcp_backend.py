@@ -1,7 +1,7 @@
 """An MCP server that misbehaves on request. Each request is served by a thread of its own.
 
 Options: --modern, --http PORT, --pages, --repeat-cursor, --noisy, --strict, --serial, --silent,
---no-ping, --exit-at-list-unless FILE, --wait-for FILE, --tools NAME,NAME.
+--no-ping, --bad-ping, --exit-at-list-unless FILE, --wait-for FILE, --tools NAME,NAME.
 It appends what it receives to the file named by $JOURNAL.
 """
 
@@ -181,8 +181,11 @@ def over_stdio():
             sys.stdout.buffer.write(noise + encode(message) + (b"\r\n" if noise else b"\n"))
             sys.stdout.buffer.flush()
 
+    spoiled = False
     for line in sys.stdin.buffer:
-        if b"UNPARSABLE" in line:
+        spoiled |= b"SPOIL" in line
+        spoiled &= b"RECOVER" not in line
+        if spoiled or b"UNPARSABLE" in line or ("--bad-ping" in sys.argv and b'"ping"' in line):
             send({"id": None, "error": {"code": -32700, "message": "too deep"}})
             continue
         note(message := json.loads(line))
@@ -230,7 +233,7 @@ def over_http(port):
         def log_message(self, *_):
             pass
 
-    server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
+    server = ThreadingHTTPServer((os.environ.get("ADDRESS", "127.0.0.1"), port), Handler)
     print("listening", flush=True)
     server.serve_forever()
 

@@ -17,6 +17,9 @@ from atenea_wire.mcp import eras, rpc
 from atenea_wire.mcp.http import Mirrors
 from atenea_wire.mcp.rpc import Fields, Message, RpcError
 
+_LISTEN = "subscriptions/listen"
+_UNCANCELLABLE = ("initialize", "server/discover", "ping")  # They are only forgotten.
+
 
 class Unsent(Failure):
     """The server cannot have acted on the request, so another session may be given it."""
@@ -85,7 +88,7 @@ class Session(ABC):
             while True:
                 try:
                     wanted = {"notifications": {"toolsListChanged": True}}
-                    await self.request("subscriptions/listen", wanted)
+                    await self.request(_LISTEN, wanted)
                 except RpcError:
                     self.capabilities["tools"] = {}
                     return
@@ -139,8 +142,8 @@ class Session(ABC):
         try:
             message = await waiter.future
         except asyncio.CancelledError:
-            if method in ("initialize", "server/discover", "ping"):
-                self.pending.pop(id, None)  # The protocol has no cancelling of a handshake.
+            if method in _UNCANCELLABLE and self.pending.pop(id, None) and self._inquest:
+                self._inquest.explain_one()
             self.cancel(id, "no longer wanted")
             raise
         if error := message.error:
@@ -149,11 +152,11 @@ class Session(ABC):
 
     def awaited(self) -> set[int]:
         """The pending requests that any server answers in time."""
-        return {
-            id
-            for id, waiter in self.pending.items()
-            if not (isinstance(waiter, _Future) and waiter.may_stay_open)
-        }
+        return self._pending_but("ping", _LISTEN)
+
+    def count_unanswered(self) -> int:
+        """Pings too, which some servers never answer."""
+        return len(self._pending_but(_LISTEN))
 
     def abort(self, failure: Failure) -> None:
         """Fail all that is pending, and send nothing more."""
@@ -164,6 +167,13 @@ class Session(ABC):
     def fail(self, id: object, failure: Failure) -> None:
         if isinstance(id, int) and (waiter := self.pending.pop(id, None)):
             waiter.failed(failure)
+
+    def _pending_but(self, *methods: str) -> set[int]:
+        return {
+            id
+            for id, waiter in self.pending.items()
+            if not (isinstance(waiter, _Future) and waiter.method in methods)
+        }
 
     def _withdraw(self, id: int, reason: str) -> None:
         method = "notifications/cancelled"
@@ -212,7 +222,7 @@ class _Future:
     params: dict[str, Any]
 
     def __init__(self, method: str) -> None:
-        self.may_stay_open = method in ("ping", "subscriptions/listen")
+        self.method = method
         self.future: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
 
     def answered(self, message: Message) -> None:
