@@ -17,17 +17,19 @@ _MEMORY_CHECK_S = 1.0
 _MISSES_MAX = 3
 
 
-async def check_health(actor: ProcessActor[Any], probe: probes.Probe, every_s: float) -> None:
-    """A monitor for `check_every`. Three misses in a row are a failure."""
+async def check_health(
+    actor: ProcessActor[Any], probe: probes.Probe, every_s: float, again_s: float | None = None
+) -> None:
+    """A monitor. Three misses in a row are a failure; `again_s` hastens the check after one."""
     node, misses = actor.node, 0
     await node.until(lambda: node.is_ready)
     while misses < _MISSES_MAX:
-        await asyncio.sleep(every_s)
+        await asyncio.sleep(min(every_s, again_s) if misses and again_s else every_s)
         try:
-            await probe(min(max(every_s, 1.0), 10.0))
-            # The kernel accepts connections on behalf of a frozen process.
+            # First, since the kernel accepts connections on behalf of a frozen process.
             if node.pid and linux.is_frozen(node.pid):
                 raise probes.Miss("the process is suspended")
+            await probe(min(max(every_s, 1.0), 10.0))
             misses = 0
         except (probes.Miss, OSError, Unfit) as miss:
             if shortage.of(miss):  # Ours, which says nothing of its health.

@@ -198,7 +198,7 @@ def test_a_frozen_backend_is_replaced_and_its_call_fails(shared, chat):
     chat.hear("notifications/progress")
     os.kill(pid, signal.SIGSTOP)
 
-    assert "missed 3 of 3 health probes" in said(chat.answer(waiting))
+    assert "missed 3 of 3 health checks" in said(chat.answer(waiting))
     assert int(said(chat.call("raw.plain.pid"))) != pid
 
 

@@ -17,10 +17,11 @@ from atenea.gateway.client.stdio import StdioSession
 from atenea.gateway.target import Redactor, Target, resolve
 from atenea.settings.decode import located
 from atenea.settings.values import format_duration
-from atenea_actors.fitness import as_unfit, guard_memory
-from atenea_supervision import lifecycle, linux
+from atenea_actors.fitness import as_unfit, check_health, guard_memory
+from atenea_supervision import lifecycle
 from atenea_supervision.child import Child
 from atenea_supervision.lifecycle import Event, Phase
+from atenea_supervision.probes import Miss
 from atenea_supervision.process import ProcessActor, Replace
 from atenea_supervision.spawner import Unfit
 from atenea_wire.failure import Failure, unavailable
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
 
 REFETCH = object()
 REMONITOR = object()
-_MISSES_MAX = 3
 _REFETCH_GAP_S = 0.05
 _OUTPUT_LINES = 5
 
@@ -238,28 +238,17 @@ class Backend(ProcessActor["BackendNode"], Owner):
             await asyncio.sleep(max(_REFETCH_GAP_S, time.process_time() - began_s))
 
     async def _keep_probing(self, session: Session) -> None:
-        """A miss is looked into at once, and three in a row are a failure."""
-        misses = 0
-        while misses < _MISSES_MAX:
-            await asyncio.sleep(min(self._probe_every_s, 1.0) if misses else self._probe_every_s)
-            miss = await self._probe(session)
-            misses = misses + 1 if miss else 0
-            problem = f"missed {misses} of {_MISSES_MAX} health probes: {miss}"
-            self.note(problem if misses else None)
-        raise Unfit(problem)
+        await check_health(self, lambda _: self._probe(session), self._probe_every_s, again_s=1.0)
 
-    async def _probe(self, session: Session) -> str | None:
+    async def _probe(self, session: Session) -> None:
         node, heard = self.node, session.heard
-        if node.pid and linux.is_frozen(node.pid):
-            return "the process is suspended"
         try:
-            async with asyncio.timeout(node.server.probe_timeout_s):
+            async with asyncio.timeout(timeout_s := node.server.probe_timeout_s):
                 await handshake.ping(session)
         except Failure as failure:
-            return node.redactor.text(failure.message)
+            raise Miss(node.redactor.text(failure.message)) from None
         except TimeoutError:
             # Many servers do one thing at a time. Silence counts once a caller has given up.
             excused = node.is_working and session.abandoned_at != heard
             if session.heard == heard and not excused:
-                return f"no answer within {format_duration(node.server.probe_timeout_s)}"
-        return None
+                raise Miss(f"no answer within {format_duration(timeout_s)}") from None

@@ -7,7 +7,6 @@ import contextlib
 import os
 import time
 from collections.abc import Awaitable, Iterable, Mapping
-from importlib import import_module
 from typing import Any
 
 import msgspec
@@ -19,7 +18,6 @@ from atenea.settings.mcp import McpServer
 from atenea.settings.values import format_duration
 from atenea.store.files import write_atomically
 from atenea_actors.context import Context
-from atenea_actors.gateway import own
 from atenea_actors.gateway.backend import BackendNode
 from atenea_actors.gateway.backends import Backends
 from atenea_actors.traits import Described
@@ -38,8 +36,10 @@ _RECORD = "mcp-health.json"
 
 async def detect(context: Context, call: Call, request: Detect) -> None:
     indexes = []
-    if request.indexes and own.INDEXES:
-        indexes = await import_module(own.INDEXES).indexes(context, request.caller, request.repo)
+    if request.indexes:
+        from atenea_actors.capabilities.indexes import indexes as find
+
+        indexes = await find(context, request.caller, request.repo)
     found = await look(context, request.caller.environment(), indexes)
     call.send(frames.DATA, msgspec.json.encode(found))
 

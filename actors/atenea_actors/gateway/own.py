@@ -17,8 +17,6 @@ from atenea_wire.failure import denied
 
 # Each has `tools(context) -> Iterable[Tool]`.
 MODULES: tuple[str, ...] = ("atenea_actors.workflows.tools", "atenea_actors.capabilities.tools")
-# It has `async indexes(context, caller, repo_id) -> list[Index]`, for `detect`.
-INDEXES: str | None = "atenea_actors.capabilities.indexes"
 
 
 class _NoArguments(Struct, forbid_unknown_fields=True):
