@@ -23,6 +23,7 @@ _GOODBYE_S = 1.0
 _POSTS_MAX = 1024  # Notifications and answers on their way
 _REDIRECTS = (301, 302, 303, 307, 308)
 _MOVES_MAX = 5
+_PROXY_LOGIN = "the user and password in the proxy's URL"
 _OWN_HEADERS = ("content-type", "accept", http.VERSION.lower())
 _UNREACHED = (
     aiohttp.ClientConnectorError,
@@ -192,10 +193,14 @@ class HttpSession(Session):
 
     async def _read_whole(self, response: aiohttp.ClientResponse, id: int) -> None:
         body = await self._body(response)
+        # Without a tunnel, a status may be the proxy's or the server's.
+        unsure = bool(self._way) and response.url.scheme == "http"
+        status = f"HTTP status {response.status}{self._way if unsure else ''}"
         if response.status in (401, 403):
-            raise unavailable(f"HTTP status {response.status}; check its `headers`")
+            advice = f"its `headers`, and {_PROXY_LOGIN}" if unsure else "its `headers`"
+            raise unavailable(f"{status}; check {advice}")
         if response.status == 407:
-            raise unavailable("HTTP status 407; write a user and password in the proxy's URL")
+            raise unavailable(f"{status}; check {_PROXY_LOGIN}")
         await self._check_remembered(response, body)
         try:
             message = rpc.decode(body)
@@ -204,7 +209,7 @@ class HttpSession(Session):
                 raise unavailable(f"its answer is {flaw}") from None
             message = rpc.Message()
         if not (message.result or message.error):
-            raise unavailable(f"HTTP status {response.status}, with no answer")
+            raise unavailable(f"{status}, with no answer")
         message.id = id  # An error about the request as a whole has none.
         self._receive(message)
 
@@ -241,7 +246,8 @@ class HttpSession(Session):
 
 def _cause(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientHttpProxyError):
-        return f"HTTP status {error.status}"
+        advice = f"; check {_PROXY_LOGIN}" if error.status in (401, 407) else ""
+        return f"HTTP status {error.status}{advice}"
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         return "its host name is not known"
     if isinstance(error, aiohttp.ClientSSLError):
