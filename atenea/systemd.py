@@ -53,7 +53,9 @@ def unit_installed() -> bool:
 
 def start_unit() -> None:
     """Returns once systemd has forked the service, which is before it answers requests."""
-    systemctl("start", UNIT)
+    # MCP clients hide most variables from their servers, and without this one no manager is found.
+    env = {"XDG_RUNTIME_DIR": f"/run/user/{os.getuid()}", **os.environ}
+    _run(["systemctl", "--user", "start", UNIT], None, env)
 
 
 def unit_environment() -> dict[str, str]:
@@ -193,12 +195,13 @@ def _set_aside() -> str | None:
     return kept
 
 
-def _run(argv: Sequence[str], timeout_s: float | None) -> str:
+def _run(argv: Sequence[str], timeout_s: float | None, env: Mapping[str, str] | None = None) -> str:
     import subprocess
 
     try:
         done = subprocess.run(
             argv,
+            env=env,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -11,7 +11,7 @@ from typing import Any
 from atenea import paths
 from atenea_wire import presence
 from atenea_wire.client import PATIENCE_S
-from atenea_wire.failure import unavailable
+from atenea_wire.failure import Failure, unavailable
 from atenea_wire.mcp.relay import Relay
 
 _PASSED_ON = ("HOME", "PATH", "LANG", "ATENEA_CONFIG")
@@ -71,10 +71,7 @@ def _start_service(config: str | None) -> None:
             return
         if systemd.unit_installed():
             _say("the service was not running; starting its systemd unit")
-            systemd.start_unit()
-            give_up_s = time.monotonic() + PATIENCE_S
-            while not presence.is_running(directory) and time.monotonic() < give_up_s:
-                time.sleep(0.01)  # The kernel offers no event for a lock that is taken.
+            _start_unit(directory)
             return
         _say("the service was not running; starting it (`atenea shutdown` stops it)")
         env = {k: v for k, v in os.environ.items() if k in _PASSED_ON or k.startswith("XDG_")}
@@ -89,6 +86,23 @@ def _start_service(config: str | None) -> None:
         if started.returncode and not presence.is_running(directory):
             said = started.stderr.decode(errors="replace").strip().removeprefix("atenea: ")
             raise unavailable(f"the service did not start: {said}")
+
+
+def _start_unit(directory: str) -> None:
+    from atenea import systemd
+
+    try:
+        systemd.start_unit()
+    except Failure as failure:
+        advice = "`atenea run --detach` starts the service without systemd"
+        raise unavailable(f"{failure.message}; {advice}") from None
+    give_up_s = time.monotonic() + PATIENCE_S
+    while not presence.is_running(directory):
+        if time.monotonic() > give_up_s:
+            raise unavailable(
+                "the systemd unit did not start the service; see `atenea service status`"
+            )
+        time.sleep(0.01)  # The kernel offers no event for a lock that is taken.
 
 
 def _say(text: str) -> None:
