@@ -22,7 +22,7 @@ from atenea_wire.mcp.messages import Probed
 OWN_ID = "atenea"
 _LOCATING = ("ATENEA_CONFIG", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR")
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)", re.ASCII)
-_VARIABLE_CREDENTIAL = re.compile(r"\?.*\$\{|://[^/]*\$\{[^/]*@")
+_UP_TO_PATH = re.compile(r"^https?://[^/?#@]*(?=[/?#]|$)")  # A host and a port are no secret.
 
 
 class Entry(Struct, frozen=True):
@@ -67,10 +67,10 @@ class Policy(Struct, frozen=True):
             return f"served as raw.{server.id}.<tool>; {self.client} is not pointed at it"
         if server.id == OWN_ID:
             return "that id is Atenea's own; rename the block"
-        if self.client == "codex" and _VARIABLE_CREDENTIAL.search(server.url or ""):
+        if self.client == "codex" and "${" in _UP_TO_PATH.sub("", server.url or ""):
             return (
                 "codex takes a URL only on its command line, where other users could read "
-                'the credentials in it; move them to `headers`, or write expose = "raw"'
+                'what its variables hold; move secrets to `headers`, or write expose = "raw"'
             )
         if not self.named:
             return None

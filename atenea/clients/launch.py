@@ -47,7 +47,7 @@ def become_server(settings: Settings, server_id: str) -> NoReturn:
         if server.command is None:
             raise invalid("it has a `url`, so there is no command to run")
         command = resolve(server, settings.directory, os.environ).command
-        assert command and command.env
+        assert command and command.env is not None
         try:
             os.chdir(command.cwd)
         except OSError as error:

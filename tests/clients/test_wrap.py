@@ -147,8 +147,10 @@ def test_only_a_named_profile_takes_servers_away():
 
 
 def test_a_credential_in_a_url_never_reaches_the_command_line():
-    server = block("mcp_server", id="far", url="http://a/?key=${KEY}")
-    assert policy(server, client="codex")[1] == set()
+    urls = ["http://a/?key=${K}", "http://me:${K}@a/", "https://a/s/${K}/mcp", "${URL}"]
+    urls.append("http://${HOST}:${PORT}/mcp")
+    servers = [block("mcp_server", id=f"s{n}", url=url) for n, url in enumerate(urls)]
+    assert policy(*servers, client="codex")[1] == {"s4"}
     entry = Entry("far", url="http://a/?key=s3cret", url_is_private=True)
     overlay = carriers.claude([*OWN, entry], PRESETS[0], [])
     assert "s3cret" not in "".join(overlay.arguments)

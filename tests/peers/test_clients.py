@@ -1,12 +1,14 @@
 """The real Claude Code, Codex and OpenCode, each talking to a scripted model."""
 
+import shlex
 import sys
 
 import pytest
 
 import outside
-from harness import PROGRAMS, ROOT, block
+from harness import PROGRAMS, block
 from loopback import Server
+from manual.pages import PAGES, shell_lines
 from mcp_harness import Client, backend
 from mock_model import Call, MockModel, Say
 from programs.plain_mcp import over_http
@@ -19,11 +21,7 @@ UNATTENDED = {
     "codex": ["exec", "--skip-git-repo-check"],
     "opencode": ["run", "--title", "test"],
 }
-ADD = {
-    "claude": "claude mcp add --scope user atenea -- atenea mcp",
-    "codex": "codex mcp add atenea -- atenea mcp",
-    "opencode": "opencode mcp add atenea -- atenea mcp",
-}
+LINES = [shlex.split(line) for line in shell_lines(PAGES["clients.md"])]
 
 
 @pytest.fixture(params=outside.CLIENTS)
@@ -115,9 +113,25 @@ def test_no_tool_is_lost_and_a_conversation_outlasts_restarts(atenea, client, re
 
 
 def test_the_line_in_the_manual_adds_atenea_for_good(atenea, client):
-    assert ADD[client] in (ROOT / "docs/clients.md").read_text()
+    (line,) = (words for words in LINES if words[0] == client)
     atenea.start(backend("time", command=["mcp-server-time"], lifecycle="persistent"))
     atenea.wait("time")  # Unwrapped and unattended, a client waits only a second or two.
-    atenea.run(*ADD[client].split())
+    atenea.run(*line)
     model = converse(atenea, [], client, [Call("get_current_time", {"timezone": "Asia/Tokyo"})])
     assert "+09:00" in model.results[0]
+
+
+def test_the_line_in_the_manual_wraps_it(atenea, client, repository):
+    """What makes the client unattended, and aims it at the model, is added after the line."""
+    assert len(LINES) == 2 * len(outside.CLIENTS)
+    (line,) = (words for words in LINES if words[:3] == ["atenea", "wrap", client])
+    atenea.settings(
+        backend("shared", command=PLAIN), block("mcp_server", id="near", command=PLAIN, expose="on")
+    )
+    script = [Call("shared_where"), Call("near_*where"), Say("All done.")]
+    with MockModel(script, atenea.network.listener()) as model:
+        env, arguments = model.aim(client, atenea.home)
+        unattended = [word for word in UNATTENDED[client] if word not in line]
+        done = atenea.run(*line, *unattended, *arguments, input="Go.", env=env, cwd=repository)
+    assert "All done." in done.stdout, done.stderr
+    assert ['"cwd"' in result for result in model.results] == [True, True]
