@@ -38,7 +38,7 @@ class Faults:
 
     # Children, backends and steps
 
-    @fault(227)
+    @fault(224)
     def kill_child(self):
         return self._kill(self._leader("processes/"))
 
@@ -115,6 +115,15 @@ class Faults:
     @fault(20)
     def freeze_parent(self):
         return self._freeze(self.world.service.pid, self.kill_child)
+
+    @fault(3)
+    def freeze_past_timers(self):
+        """For longer than any grace, idle timeout or probe of this world lasts."""
+        client = self.random.choice(self.load.stdio).client
+        leaders = map(self._leader, ("mcp/", "workflows/", "processes/"))
+        pids = [self.world.core_pid(), self.world.service.pid, client and client.process.pid]
+        pid = self.random.choice([pid for pid in (*pids, *leaders) if pid])
+        return self._freeze(pid, self.kill_child, seconds=(0.7, 2.5))
 
     @fault(3)
     def kill_parent(self):
@@ -254,11 +263,11 @@ class Faults:
         gone(pid, within=0.05)  # It may ignore the others.
         return True
 
-    def _freeze(self, pid, meanwhile=lambda: None):
+    def _freeze(self, pid, meanwhile=lambda: None, seconds=(0, 0.03)):
         if not self._signal(pid, signal.SIGSTOP):
             return False
         meanwhile()
-        time.sleep(self.random.uniform(0, 0.03))
+        time.sleep(self.random.uniform(*seconds))
         self._signal(pid, signal.SIGCONT)
         return True
 
