@@ -38,7 +38,9 @@ def is_sensitive(relative: str, patterns: tuple[str, ...]) -> bool:
     relative = relative if relative.isascii() else _composed(relative)
     directory, _, name = relative.rpartition("/")
     names, paths, covered = _within(directory, patterns)
-    return covered or bool(names.match(name) or (paths and paths.match(relative)))
+    if covered or names.match(name):
+        return True
+    return bool(paths and paths.match(f"/{relative}".replace("/", "//")))
 
 
 @functools.lru_cache(maxsize=64)  # The rows of an answer come directory by directory.
@@ -58,9 +60,9 @@ def _compiled(patterns: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[st
             names.append(pattern)
             continue
         pattern = "/" + pattern.removeprefix("./").lstrip("/")
-        # `**/` also stands for no directory at all.
-        for form in (pattern[1:], pattern.replace("/**/", "/")[1:]):
-            paths += [form, f"{form}/*"]
+        # Slashes are doubled here and in the path, so that each `**/` can be no directory at all.
+        form = "/*/".join(part.replace("/", "//") for part in re.split(r"/(?:\*\*/)+", pattern))
+        paths += [form, f"{form}/*"]
     return _any_of(names), _any_of(paths) if paths else None
 
 

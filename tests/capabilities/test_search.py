@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import random
 import shutil
@@ -257,6 +258,15 @@ def test_a_sensitive_pattern_holds_however_its_accents_are_composed():
     composed, decomposed = "cl\u00e9", "cle\u0301"
     for name, pattern in ((composed, decomposed), (decomposed, composed)):
         assert is_sensitive(f"a/{name}/b", (pattern,)) and is_sensitive(name, (f"/{pattern}",))
+
+
+def test_each_double_star_of_a_sensitive_pattern_may_be_no_directory_or_many():
+    for above, below in itertools.product(("", "x/", "x/y/"), repeat=2):
+        for pattern in ("**/keys/**/a.txt", "/**/**/keys/**/a.txt"):
+            assert is_sensitive(f"{above}keys/{below}a.txt", (pattern,))
+            assert not is_sensitive(f"{above}monkeys/{below}a.txt", (pattern,))
+            assert not is_sensitive(f"{above}keys/{below}ba.txt", (pattern,))
+    assert not is_sensitive("a/b", ("a/*/b",))
 
 
 def test_an_ignore_pattern_cannot_stall_a_search(tmp_path):
