@@ -6,6 +6,7 @@ import fnmatch
 import itertools
 import os
 import sys
+import time
 from collections import deque
 from collections.abc import Iterable
 
@@ -14,7 +15,8 @@ from atenea.cli import terminal, thin
 from atenea.cli.naming import known_names
 from atenea.render.status import as_json
 from atenea.render.text import harmless
-from atenea.store.logs import Line, Reader, merged, on_disk, with_the_newest
+from atenea.store.logs import Line, Reader, merged, of_runs, on_disk, with_the_newest
+from atenea_supervision.logs import timestamp
 from atenea_wire.failure import Failure, Kind, invalid
 from atenea_wire.messages import Named
 
@@ -37,7 +39,9 @@ def logs(
     if not names:
         raise invalid("logs needs a NAME; `atenea status` lists them")
     last = None if lines is None else thin.how_many(lines)
-    selection = Selection(config, names)
+    if follow and last is None:
+        last = _FOLLOW_FROM_LAST
+    selection = Selection(config, names, None if path else last)
     if path:
         print_paths(selection, json)
     else:
@@ -48,7 +52,9 @@ def logs(
 class Selection:
     """The logs that some names mean. A group means all under it, even those yet to appear."""
 
-    def __init__(self, config: str | None, wanted: list[str]) -> None:
+    def __init__(self, config: str | None, wanted: list[str], last: int | None) -> None:
+        """With `last`, it leaves out the runs that are too old to hold one of so many lines."""
+        self.began_s = time.time()
         known = {entry.path: entry for entry in known_names(config)}
         known.setdefault("workflows", Named("workflows", "supervisor"))
         for path in on_disk(but="workflows"):
@@ -66,8 +72,10 @@ class Selection:
                     raise
                 self._roots += steps
                 known |= {path: Named(path, "log") for path in steps}
-        if {"workflows", names.ROOT} & set(self._roots):
-            known |= {path: Named(path, "log") for path in on_disk("workflows")}
+        self._has_every_run = not {"workflows", names.ROOT}.isdisjoint(self._roots)
+        if self._has_every_run:
+            steps = on_disk("workflows") if last is None else of_runs(last)
+            known |= {path: Named(path, "log") for path in steps}
         self.paths = self._among(p for p, e in known.items() if e.kind in _KINDS_WITH_OUTPUT)
         self.is_single = len(self._roots) == 1 and self.paths == self._roots
         if not self.paths and not any(root.startswith("workflows") for root in self._roots):
@@ -86,8 +94,17 @@ class Selection:
         ]
 
     def on_disk(self) -> list[str]:
-        whole = {"workflows", names.ROOT} & set(self._roots)
-        return self.paths + on_disk(but="" if whole else "workflows")
+        """All that may have been written to since it was made."""
+        steps = of_runs(since_s=self.began_s) if self._has_every_run else []
+        return self.paths + on_disk(but="workflows") + steps
+
+    def directories(self) -> set[str]:
+        """Those to watch, and no more: each run that is kept has one, and a watch has a cost."""
+        if names.ROOT in self._roots:
+            return {paths.private_dir("logs")}
+        split = (root.split("/") for root in self._roots)
+        tops = {tuple(parts[: 2 if parts[0] == "workflows" else 1]) for parts in split}
+        return {paths.private_dir("logs", *top) for top in tops}
 
     def of_files(self, files: Iterable[str]) -> list[str]:
         root = paths.state("logs")
@@ -132,8 +149,6 @@ def print_logs(
         return readers.setdefault(path, Reader(path, holding=len(readers) < _HELD_OPEN_MAX))
 
     printer = _Printer(selection, timestamps, json)
-    if follow and last is None:
-        last = _FOLLOW_FROM_LAST
     shown = set(selection.paths) if last is None else with_the_newest(selection.paths, last)
     lines = merged(
         reader(path).history(last if path in shown else 0, whole_lines=follow)
@@ -145,9 +160,17 @@ def print_logs(
         return
     import watchfiles
 
+    began = timestamp(selection.began_s).encode()
+
+    def news(path: str) -> Iterable[Line]:
+        if path in readers:
+            return readers[path].news()
+        # It may be of an old run that has been resumed.
+        return itertools.dropwhile(lambda line: line.stamp < began, reader(path).news())
+
     # The first timeout comes once the watch is set up, and catches what was written before that.
     watch = watchfiles.watch(
-        paths.private_dir("logs"),
+        *selection.directories(),
         watch_filter=None,
         step=20,
         debounce=100,
@@ -158,7 +181,7 @@ def print_logs(
         files = [file for _, file in changes]
         if round_number == 0 or any(map(os.path.isdir, files)):
             files += map(paths.log_file, selection.on_disk())
-        printer.print(merged(reader(path).news() for path in selection.of_files(files)))
+        printer.print(merged(map(news, selection.of_files(files))))
 
 
 class _Printer:

@@ -18,10 +18,10 @@ import msgspec
 from atenea import paths
 from atenea.confinement import inside
 from atenea.settings.upkeep import BASE_NAME
-from atenea.store import backups
+from atenea.store import backups, bulk
 from atenea.store.backups import Gap, Manifest
 from atenea.store.chores import Copy
-from atenea.store.files import copy_to, sync_filesystem, write_atomically
+from atenea.store.files import copy_to, remove, sync_filesystem, write_atomically
 from atenea.store.spool import Spool, identity
 from atenea.store.traces_db import NAME as _TRACES
 from atenea.store.traces_db import PATIENCE_S
@@ -50,7 +50,7 @@ def take(chore: Copy) -> str:
 def _take(chore: Copy, directory_fd: int) -> str:
     for name in os.listdir(chore.directory):
         if backups.taken_at(name.removeprefix(".").removesuffix(".partial")) and name[0] == ".":
-            shutil.rmtree(os.path.join(chore.directory, name))
+            bulk.remove_tree(os.path.join(chore.directory, name))
     older = backups.names(chore.directory)
     taken = os.listdir(chore.directory)
     while (name := time.strftime(backups.NAME_FORMAT, time.gmtime(time.time()))) in taken:
@@ -61,13 +61,14 @@ def _take(chore: Copy, directory_fd: int) -> str:
         _Snapshot(draft, os.path.join(chore.directory, older[0]) if older else None).fill(chore)
         os.rename(draft, final)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            bulk.remove_tree(draft)
     os.fsync(directory_fd)
     for old in older[chore.keep - 1 :]:
         # Renamed first, so that a kill leaves no half of a backup under a backup's name.
         leaving = os.path.join(chore.directory, f".{old}.partial")
         os.rename(os.path.join(chore.directory, old), leaving)
-        shutil.rmtree(leaving)
+        bulk.remove_tree(leaving)
     return final
 
 
@@ -93,7 +94,8 @@ class _Snapshot:
                 )
             except sqlite3.DatabaseError as error:
                 self._carry_over(_TRACES, str(error))
-        sources = {name: path for name, path in _files(root) if not path.startswith(chore.base)}
+        of_the_base = f"{chore.base}."  # Itself, its log and its spool
+        sources = {n: path for n, path in _files(root) if not f"{path}.".startswith(of_the_base)}
         if inside(root, chore.receipts) is None:
             ours = (each for each in _files(chore.receipts, deep=False) if each[0][:8].isdigit())
             sources |= {f"runs/{name}": path for name, path in ours}
@@ -148,8 +150,7 @@ class _Snapshot:
 
     def _carry_over(self, name: str, why: str | None) -> bool:
         """Whether there was an earlier copy."""
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._place(name))
+        remove(self._place(name))
         taken = None
         if self._previous and os.path.exists(earlier := f"{self._previous}/{name}"):
             if not self._link(name):
@@ -184,7 +185,7 @@ class _Snapshot:
 def _files(directory: str, prefix: str = "", deep: bool = True) -> Iterator[tuple[str, str]]:
     """Each regular file that belongs in a backup: its name there, and its path."""
     with contextlib.suppress(FileNotFoundError):
-        for entry in list(os.scandir(directory)):
+        for entry in sorted(os.scandir(directory), key=os.DirEntry.inode):
             if _LEFT_OUT.fullmatch(name := prefix + entry.name):
                 continue
             if entry.is_file(follow_symlinks=False):

@@ -12,7 +12,7 @@ import msgspec
 
 from atenea.confinement import inside
 from atenea.settings.upkeep import BASE_NAME
-from atenea.store.files import copy_to, sync_filesystem
+from atenea.store.files import sync_filesystem
 from atenea.store.formats import refuse_newer
 from atenea.store.spool import Spool, read_from
 from atenea_wire import presence
@@ -94,9 +94,7 @@ def describe(directory: str) -> list[Listed]:
 
 def restore(directory: str, name: str, target: str, *, replace: bool) -> None:
     """`target` appears whole or not at all. The copies are its own, never links."""
-    import shutil
-
-    from atenea.store import runs
+    from atenea.store import bulk, runs
 
     if name not in names(directory):
         raise not_found(f'there is no backup "{name}" in {directory}; see `atenea backup list`')
@@ -112,12 +110,11 @@ def restore(directory: str, name: str, target: str, *, replace: bool) -> None:
     if occupied:
         _refuse_retained(target + PREVIOUS, target)
     draft = f"{target}.atenea-partial"
-    shutil.rmtree(draft, ignore_errors=True)
     try:
-        shutil.copytree(source, draft, copy_function=_copy)
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(os.path.join(draft, MANIFEST))
-        if (found := sum(len(files) for _, _, files in os.walk(draft))) < expected:
+        bulk.remove_tree(draft)
+        found = bulk.copy_tree(source, draft) - 1
+        os.unlink(os.path.join(draft, MANIFEST))
+        if found < expected:
             raise invalid(f"{source} has {found:,} of its {expected:,} files; choose another")
         runs.mark_restored(draft)
         sync_filesystem(draft)
@@ -125,13 +122,11 @@ def restore(directory: str, name: str, target: str, *, replace: bool) -> None:
         if occupied:
             os.rename(target, target + PREVIOUS)
         os.rename(draft, target)
+    except OSError as error:
+        raise unavailable(f"{name} was not restored: {error}") from None
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-def _copy(source: str, target: str) -> None:
-    with open(source, "rb", 0) as original:
-        copy_to(target, original.fileno())
+        with contextlib.suppress(OSError):
+            bulk.remove_tree(draft)
 
 
 def put_in_place(root: str, base: str, receipts: str) -> list[str]:
@@ -154,7 +149,8 @@ def put_in_place(root: str, base: str, receipts: str) -> list[str]:
             )
         else:
             theirs.create()
-            move(ours.summary, theirs.summary)
+            if os.path.exists(ours.summary):  # Otherwise the next flush writes it.
+                move(ours.summary, theirs.summary)
             move(ours.base, base)
             said.append(f"the base is back at {base}")
     if inside(root, os.path.realpath(receipts)) is None and os.path.isdir(runs := f"{root}/runs"):

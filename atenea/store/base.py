@@ -6,7 +6,6 @@ rows, so a kill at any point loses and doubles nothing.
 
 from __future__ import annotations
 
-import contextlib
 import fcntl
 import os
 import re
@@ -22,6 +21,7 @@ import tenacity
 from atenea.funnel.evidence import BLAMELESS, STREAK, Measurement, Outcome, Tally
 from atenea.store import incidents, spool
 from atenea.store.chores import LOCK_PATIENCE_S, Clear
+from atenea.store.files import remove
 from atenea.store.formats import check_format
 from atenea.store.spool import Spool, Summary
 from atenea_wire.failure import unavailable
@@ -201,8 +201,7 @@ def _create(base: Base) -> None:
     base.run(f"CREATE TABLE draft.meta AS SELECT {FORMAT} AS format")
     base.run("COMMIT; CHECKPOINT draft; DETACH draft")
     _remove(base.path)  # A log without its base would be replayed into the new one.
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(Spool(base.path).summary)
+    remove(Spool(base.path).summary)
     os.rename(draft, base.path)
 
 
@@ -234,9 +233,7 @@ def _set_aside(path: str, error: Exception) -> None:
 
 
 def _remove(path: str) -> None:
-    for name in (path, f"{path}.wal"):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(name)
+    remove(path, f"{path}.wal")
 
 
 def _literal(value: str | list[str]) -> str:

@@ -4,6 +4,11 @@ import contextlib
 import os
 
 
+def private(path: str, flags: int) -> int:
+    """An `opener` for `open`."""
+    return os.open(path, flags, 0o600)
+
+
 def write_atomically(path: str, data: bytes, *, sync: bool = True, mode: int = 0o600) -> None:
     draft = f"{path}.{os.getpid()}.tmp"
     try:
@@ -14,9 +19,15 @@ def write_atomically(path: str, data: bytes, *, sync: bool = True, mode: int = 0
                 os.fsync(file.fileno())
         os.replace(draft, path)
     except BaseException:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(draft)
+        remove(draft)
         raise
+
+
+def remove(*paths: str) -> None:
+    """Those that are there."""
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
 
 
 def copy_to(target: str, source_fd: int) -> int:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import heapq
+import math
 import os
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from atenea import paths
 from atenea_supervision.logs import STAMP, generations, timestamp
+from atenea_wire.failure import Failure
 
 _CHUNK_BYTES = 1 << 16
 
@@ -31,22 +33,52 @@ def on_disk(under: str = "", but: str = "") -> list[str]:
     return sorted(found)
 
 
+def of_runs(last: int = 0, since_s: float = math.inf) -> list[str]:
+    """Steps' logs: of the runs that can hold the last so many lines, or one newer than `since_s`.
+
+    A run that has ended writes no more, so the older ones are not looked into.
+    """
+    from atenea.store import traces_db
+
+    ended_s: dict[str, float] = {}
+    with contextlib.suppress(Failure), traces_db.opened() as db:
+        ended_s.update(db.execute("SELECT id, changed_at FROM runs WHERE state != 'running'"))
+    try:
+        names = os.listdir(paths.state("logs", "workflows"))
+    except FileNotFoundError:
+        return []
+    found: list[str] = []
+    newest_s: list[float] = []  # A heap of when the last so many logs changed
+    for until_s, run in sorted(((ended_s.get(n, math.inf) + 1, n) for n in names), reverse=True):
+        if until_s < since_s and len(newest_s) == last and (not last or until_s < newest_s[0]):
+            break
+        found += (logs := on_disk(f"workflows/{run}"))
+        for at_s in _changed_s(logs).values():
+            (heapq.heappush if len(newest_s) < last else heapq.heappushpop)(newest_s, at_s)
+    return sorted(found)
+
+
 def merged(streams: Iterable[Iterable[Line]]) -> Iterator[Line]:
     return heapq.merge(*streams, key=lambda line: line.stamp)
 
 
 def with_the_newest(logs: list[str], last: int) -> set[str]:
     """Those that can hold one of the last so many lines. No line is newer than its file."""
-    changed_s = {}
-    for path in logs:
-        with contextlib.suppress(FileNotFoundError):
-            changed_s[path] = os.path.getmtime(paths.log_file(path))
+    changed_s = _changed_s(logs)
     newest = heapq.nlargest(last, changed_s, key=changed_s.__getitem__)
     stamps = [line.stamp for path in newest for line in Reader(path).history(1)]
     if not last or len(stamps) < last:
         return set(logs) if last else set()
     from_stamp = min(stamps).decode()
     return {path for path, at_s in changed_s.items() if timestamp(at_s + 1) >= from_stamp}
+
+
+def _changed_s(logs: list[str]) -> dict[str, float]:
+    changed_s = {}
+    for path in logs:
+        with contextlib.suppress(FileNotFoundError):
+            changed_s[path] = os.path.getmtime(paths.log_file(path))
+    return changed_s
 
 
 class Reader:

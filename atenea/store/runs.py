@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import sqlite3
 import time
 from collections.abc import Iterable
@@ -27,6 +26,7 @@ from atenea_wire.failure import invalid, not_found
 
 LATEST = "last"
 _RECENT_RUNS = 200
+_REMOVED_AT_ONCE = 200  # Runs, while every other writer waits
 
 _encode = msgspec.json.Encoder().encode
 _STEP = msgspec.json.Decoder(StepRecord)
@@ -149,13 +149,15 @@ def prune(before_s: float) -> int:
     """Delete what last changed before then, with its logs, but for the newest that can go on."""
     with traces_db.opened() as db:
         query = "SELECT changed_at, json FROM runs WHERE changed_at < ? ORDER BY changed_at DESC"
-        removed = spared = 0
+        expired, spared = [], 0
         for changed_at, json in db.execute(query, (before_s,)).fetchall():
             old = msgspec.json.decode(json, type=Header)
             if old.can_go_on and spared < chores.SPARED_MAX:
                 spared += 1
             else:
-                removed += _remove(db, old.id, changed_at)
+                expired.append((old.id, changed_at))
+        starts = range(0, len(expired), _REMOVED_AT_ONCE)
+        removed = sum(_remove(db, expired[at : at + _REMOVED_AT_ONCE]) for at in starts)
         stale = (
             "DELETE FROM traces WHERE rowid IN (SELECT rowid FROM traces WHERE verdict NOTNULL"
             " AND started_at < ? AND (run ISNULL OR run NOT IN (SELECT id FROM runs)) LIMIT 5000)"
@@ -199,23 +201,26 @@ def _charged(
     return tuple(map(charge, cut))
 
 
-def _remove(db: sqlite3.Connection, run_id: str, changed_at: float) -> bool:
-    """Unless someone has taken it up since `changed_at`."""
-    unchanged = "SELECT 1 FROM runs WHERE id = ? AND changed_at = ?"
+def _remove(db: sqlite3.Connection, expired: list[tuple[str, float]]) -> int:
+    """Each is an id and the time of its last change. One that was taken up since then stays."""
+    import shutil
 
-    def is_idle() -> bool:
-        found = db.execute(unchanged, (run_id, changed_at)).fetchone()
-        return bool(found) and not is_held(run_key(run_id))
+    from atenea.store.bulk import at_once
 
-    if is_idle():  # Logs first, or a kill would strand them; and no writer waits for this.
-        shutil.rmtree(paths.state("logs", "workflows", run_id), ignore_errors=True)
+    def idle() -> list[str]:
+        query = "SELECT 1 FROM runs WHERE id = ? AND changed_at = ?"
+        unchanged = (row[0] for row in expired if db.execute(query, row).fetchone())
+        return [run_id for run_id in unchanged if not is_held(run_key(run_id))]
+
+    # Logs first, or a kill would strand them; and no writer waits for this.
+    logs = paths.state("logs", "workflows")
+    at_once(lambda run_id: shutil.rmtree(f"{logs}/{run_id}", ignore_errors=True), idle())
     with traces_db.transaction(db):
-        if not is_idle():
-            return False
+        rows = [(run_id,) for run_id in idle()]
         for table in ("graphs", "gates", "steps"):
-            db.execute(f"DELETE FROM {table} WHERE run = ?", (run_id,))
-        db.execute("DELETE FROM runs WHERE id = ?", (run_id,))
-    return True
+            db.executemany(f"DELETE FROM {table} WHERE run = ?", rows)
+        db.executemany("DELETE FROM runs WHERE id = ?", rows)
+    return len(rows)
 
 
 def _changes(db: sqlite3.Connection, run_id: str, after: int, limit: int) -> list[StepRecord]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import msgspec
@@ -94,6 +96,7 @@ def find(
     verdict: str | None = None,
     is_open: bool | None = None,
     since: float | None = None,
+    roots: Collection[str] | None = None,
     limit: int = 0,
 ) -> list[Trace]:
     """Newest first, and without their results."""
@@ -103,8 +106,11 @@ def find(
     openness = {None: "TRUE", True: "verdict IS NULL", False: "verdict IS NOT NULL"}[is_open]
     where = " AND ".join([openness, *given])
     order = "+rowid" if is_open else "rowid"  # The plus keeps it from passing their index over.
-    query = f"SELECT json FROM traces WHERE {where} ORDER BY {order} DESC LIMIT ?"
-    return [_TRACE.decode(json) for (json,) in db.execute(query, (*given.values(), limit or -1))]
+    query = f"SELECT json FROM traces WHERE {where} ORDER BY {order} DESC"
+    with contextlib.closing(db.execute(query, tuple(given.values()))) as rows:
+        found = (_TRACE.decode(json) for (json,) in rows)
+        seen = (trace for trace in found if roots is None or trace.root in roots)
+        return list(itertools.islice(seen, limit or None))
 
 
 def history(db: sqlite3.Connection, agent: str, root: str) -> list[PastRun]:

@@ -9,6 +9,7 @@ import sqlite3
 from collections.abc import Iterator
 
 from atenea import paths
+from atenea.store.files import remove
 from atenea_wire.failure import not_found, unavailable
 
 FORMAT = 1
@@ -133,9 +134,7 @@ def _create(path: str) -> None:
         if os.path.exists(path):
             return
         # The log of a file that was moved away would be replayed into the new one.
-        for left in (draft := f"{path}.tmp", f"{path}-wal", f"{path}-shm"):
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(left)
+        remove(draft := f"{path}.tmp", f"{path}-wal", f"{path}-shm")
         os.close(os.open(draft, os.O_CREAT | os.O_EXCL, 0o600))
         with (
             explained(path),

@@ -30,6 +30,8 @@ def test_the_built_in_knobs_are_the_defaults_but_for_the_grants():
         structs.replace(shipped, orchestrator=ungranted, capability=(), implementation=()) == bare
     )
     assert shipped.orchestrator.effects == shipped.orchestrator.client_effects == ("process",)
+    one_key = settings("[backup]\nkeep = 2").file
+    assert one_key == structs.replace(bare, backup=structs.replace(bare.backup, keep=2))
 
 
 def test_the_runners_default_lists_name_exactly_the_shipped_implementations():
@@ -59,7 +61,8 @@ def test_a_catalog_is_replaced_unless_the_file_extends_the_built_in_one():
 def test_an_omitted_list_is_not_an_empty_one():
     assert settings(EXTENDS, "[orchestrator.local]").served_by == LOCAL
     assert settings(EXTENDS, "[orchestrator.local]\nimplementations = []").served_by == {}
-    assert settings(EXTENDS, "[orchestrator]\nrunners = []").runners == []
+    unattached = settings(EXTENDS, "[orchestrator]\nrunners = []")
+    assert (unattached.runners, unattached.served_by) == ([], {})
 
 
 def test_a_file_of_the_original_loads_and_shows_as_the_same_settings_without_its_secrets():

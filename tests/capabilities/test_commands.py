@@ -31,6 +31,7 @@ def test_a_fresh_install_searches_learns_and_explains_without_a_service(atenea):
     assert "measured  quality 100%  3 attempts" in atenea("select", "code.search", cwd=root).stdout
     (row,) = atenea.json("metrics", "--repository", "api")["rows"]
     assert (row["root"], row["attempts"], row["failures"]) == (str(root), 3, 0)
+    assert 0 < row["mean_ms"] <= row["max_ms"]
     atenea(*SEARCH, cwd=root, env={"PATH": ""})  # The built-in search, which outlives a reading
     assert 4 << 20 < atenea.json("metrics")["rows"][-1]["peak_rss_bytes"] < 40 << 20
 
@@ -231,12 +232,16 @@ def test_a_chat_searches_its_own_repository_and_no_other(atenea):
     assert error_code(reader.call("code.search", query="needle")) == "permission_denied"
     assert error_code(reader.call("atenea.command", name="detect")) == "permission_denied"
 
-    def report(name):
-        return first.call("atenea.command", name=name)["result"]["structuredContent"]
+    def report(name, **more):
+        return first.call("atenea.command", name=name, **more)["result"]["structuredContent"]
 
     for entry in report("help")["data"]:
         assert report(entry["name"])["markdown"].startswith(f"## Atenea {entry['name']}\n")
     assert {row["root"] for row in report("metrics")["data"]["rows"]} == {str(roots[0])}
+    for root in roots:  # Another repository's newer traces do not use up the limit.
+        atenea("agent", "filereader", f"{root.name}.py", cwd=root)
+    (trace,) = report("traces", limit=1)["data"]
+    assert "a.py" in json.dumps(trace) and "b.py" not in json.dumps(trace)
     atenea.settings(EXTENDS, '[orchestrator]\nclient_denied_capabilities = ["code.search"]')
     atenea("reload")
     eventually(lambda: not first.tools("code.search"))

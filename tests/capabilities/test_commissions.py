@@ -1,6 +1,7 @@
 """Waves, money, fallback and the cache, against stand-in runners, since no real one charges."""
 
 import asyncio
+import itertools
 import json
 import os
 import random
@@ -301,6 +302,19 @@ def test_an_enum_closes_a_string_and_each_element_of_a_list():
     for bad in ({"one": "c"}, {"all": ["a", "c"]}):
         with pytest.raises(Failure, match="a, b"):
             validate(fields, bad)
+
+
+def test_each_type_of_field_takes_its_own_values_and_no_other():
+    values = {"string": "a", "int": 1, "float": 0.5, "bool": True, "string_list": ["a"]}
+    values |= {"record": {"n": 1}, "record_list": [{"n": 1}]}
+    for kind, other in itertools.product(values, repeat=2):
+        inner = Field("f", kind, field=(Field("n", "int"),) * kind.startswith("record"))
+        fields, value = [Field("top", "record", field=(inner,))], {"top": {"f": values[other]}}
+        if kind == other or (kind, other) == ("float", "int"):
+            assert validate(fields, value) == value
+        else:
+            with pytest.raises(Failure, match=r'field "top\.f.* must be'):
+                validate(fields, value)
 
 
 def test_the_cache_coalesces_and_misses_when_anything_in_its_key_changes(bench):

@@ -114,6 +114,16 @@ def test_each_criterion_decides_before_the_id_does(a, b, seen, more, why):
     assert (selection.chosen, why in selection.why) == ("b", True), selection
 
 
+@pytest.mark.parametrize("past", [{"setup": "old"}, {"tool_version": "old", "ago_s": 9}])
+def test_quality_that_is_unknown_here_and_now_is_no_penalty(past):
+    rival = ok("a", 9, duration_us=9000) + ok("a", 1, complete=False)
+    own = (
+        ok("b", 3, complete=False, **past) + ok("b", 1, **past) + ok("b", 1) + ok("b", 1, setup="x")
+    )
+    best = choose({"a": {}, "b": {}}, rival + own).ranking[0]
+    assert (best.implementation, best.quality) == ("b", None)
+
+
 def test_neither_of_two_wins_on_cost_if_each_is_better_at_something():
     faster = {"cost": {"estimated_duration": "1ms", "estimated_tokens": 99}}
     assert choose({"a": DEAR, "b": faster}).chosen == "a"

@@ -40,6 +40,8 @@ def test_what_is_overdue_runs_after_a_start_and_a_shutdown_stores_the_rest(atene
 
     status = atenea.until(all_ran)
     assert status["light"] == "green"
+    assert [atenea.node(name, status)["details"]["every_s"] for name in UPKEEP[:2]] == [0.2, 0.5]
+    assert not (atenea.state / "metrics.duckdb.spool/live.jsonl").exists()
     assert "next in 5h59m, 1 of 5 kept" in atenea.node("backup")["note"].replace("6h00", "5h59")
     assert sorted(os.listdir(old.parent)) == [unfinished.name, f"{torn.name}.torn"]
     assert not any("duckdb" in m.path for m in psutil.Process(status["pid"]).memory_maps())

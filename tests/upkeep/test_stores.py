@@ -5,20 +5,23 @@ import itertools
 import os
 import random
 import re
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import duckdb
 import msgspec
 import pytest
 
+from atenea import paths
 from atenea.commission import plans
 from atenea.funnel.evidence import Evidence
-from atenea.store import backups, base, chores, commissions, incidents, ladder, traces_db
+from atenea.store import backups, base, bulk, chores, commissions, incidents, ladder, traces_db
 from atenea.store.chore_child import perform
 from atenea.store.spool import Ledger
 from atenea_wire.failure import Failure
@@ -303,6 +306,10 @@ def test_rotation_leaves_alone_what_another_program_keeps_in_the_directory(path)
     taken = perform(copy(path, keep=1)).path
     assert os.path.isdir(theirs)
     assert [each.path for each in backups.describe(copy(path).directory)] == [taken]
+    os.rename(taken, newer := f"{copy(path).directory}/20200103T000000Z")
+    shutil.copytree(newer, newer.replace("0103T", "0102T"))
+    taken = perform(copy(path, keep=2)).path
+    assert [each.path for each in backups.describe(copy(path).directory)] == [taken, newer]
 
 
 @pytest.mark.parametrize(("offset", "why"), [(0, "not a database"), (8192, "damaged|malformed")])
@@ -323,7 +330,7 @@ def test_a_damaged_database_costs_a_backup_only_itself(path, offset, why):
         assert db.execute("SELECT run FROM graphs").fetchall() == [("kept",)]
 
 
-def test_retention_spares_the_newest_commissions_that_can_be_resumed(tmp_path, monkeypatch):
+def test_retention_spares_the_newest_commissions_that_can_be_resumed(path, tmp_path, monkeypatch):
     monkeypatch.setattr(commissions, "SPARED_MAX", 3)
     receipt = plans.task(settings(EXTENDS), "q", [])
     for day, verdict in enumerate(["failed", "canceled", "failed", "ok", None, "ok"], 1):
@@ -334,4 +341,56 @@ def test_retention_spares_the_newest_commissions_that_can_be_resumed(tmp_path, m
     assert commissions.expire(tmp_path, 6) == 2
     left = [each.verdict for each in commissions.newest_first(tmp_path)]
     assert left == ["ok", None, "failed", "canceled"]
-    assert [each.verdict for each in commissions.newest_first(tmp_path, resumable=True)] == left[1:]
+    assert [each.verdict for each in commissions.resumable(tmp_path, 9)] == left[1:]
+
+
+def test_a_receipt_that_passed_is_opened_once_at_most_and_hides_no_other(path, monkeypatch):
+    directory, known = paths.state("runs"), Path(paths.private_dir("run"), "passed")
+    receipt = plans.task(settings(EXTENDS), "q", [])
+    names = [f"2020010{day}T000000-{0:032}" for day in range(1, 5)]
+    for receipt.id, receipt.verdict in zip(names, ["ok", "failed", "ok", "ok"], strict=True):
+        receipt.closed = True
+        commissions.write(directory, receipt, sync=False)
+    opened, real = [], commissions._passed
+    monkeypatch.setattr(commissions, "_passed", lambda file: opened.append(file) or real(file))
+
+    def opened_to_list():
+        opened.clear()
+        assert [each.id for each in commissions.resumable(directory, 9)] == [names[1]]
+        return len(opened)
+
+    assert opened_to_list() == 1
+    known.write_bytes(b"\xff\0\n")  # As good as none, which is what an earlier version left
+    assert (opened_to_list(), opened_to_list()) == (4, 1)
+    os.mkdir(f"{directory}/20200105T000000-{0:032}.json")  # One that cannot be read
+    assert opened_to_list() == 2
+    assert commissions.expire(directory, time.time() + 1) == 3
+    assert known.read_bytes() == b""
+
+
+def test_a_base_with_a_short_name_keeps_nothing_else_out_of_a_backup(path):
+    os.makedirs(paths.state("runs"))
+    Path(paths.state("runs", "a.json")).touch()
+    record(short := paths.state("r"), measurement())
+    taken = perform(copy(short)).path
+    assert (os.listdir(f"{taken}/runs"), stored(f"{taken}/r")) == (["a.json"], 1)
+
+
+def test_a_restore_that_cannot_copy_says_why_once_and_leaves_nothing(path):
+    record(path, measurement())
+    taken = perform(copy(path)).path
+    os.symlink("gone", f"{taken}/lost")
+    with pytest.raises(Failure, match=r"was not restored: .* No such file or directory: .*lost.$"):
+        backups.restore(*os.path.split(taken), paths.state(), replace=True)
+    assert sorted(os.listdir(os.path.dirname(paths.state()))) == ["atenea", "atenea-backups"]
+
+
+def test_removing_a_tree_follows_no_link(tmp_path):
+    for number in range(40):
+        (tmp_path / f"tree/{number}/deep").mkdir(parents=True)
+        (tmp_path / f"tree/{number}/deep/link").symlink_to(tmp_path / "kept")
+    (tmp_path / "kept/inside").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("kept")
+    for name in ("tree", "link", "absent"):
+        bulk.remove_tree(f"{tmp_path}/{name}")
+    assert [each.name for each in tmp_path.rglob("*")] == ["kept", "inside"]

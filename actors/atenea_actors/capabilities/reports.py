@@ -129,19 +129,22 @@ async def _traces(context: Context, viewer: Viewer, arguments: Arguments) -> _Fo
     except ValueError as error:
         raise invalid(f"since: {error}") from None
 
-    def read() -> list[traces.Trace | None]:
+    def read() -> list[traces.Trace]:
         with traces_db.opened() as db:
             if arguments.id:
-                return [traces.get(db, arguments.id)]
-            agent, verdict = arguments.type or None, arguments.verdict or None
-            is_open, limit = arguments.open or None, arguments.limit
-            return [
-                *traces.find(
-                    db, agent=agent, verdict=verdict, is_open=is_open, since=since, limit=limit
-                )
-            ]
+                named = traces.get(db, arguments.id)
+                return [named] if named and viewer.sees(named.root) else []
+            return traces.find(
+                db,
+                agent=arguments.type or None,
+                verdict=arguments.verdict or None,
+                is_open=arguments.open or None,
+                since=since,
+                roots=viewer.roots,
+                limit=arguments.limit,
+            )
 
-    found = [each for each in await asyncio.to_thread(read) if each and viewer.sees(each.root)]
+    found = await asyncio.to_thread(read)
     if arguments.id and not found:
         raise not_found(f'there is no trace "{arguments.id[:80]}"')
     text = render.detail(found[0], False) if arguments.id else render.table(found)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import itertools
 from collections.abc import Iterator
 
 from atenea import repositories
@@ -58,8 +57,7 @@ async def resume(context: Context, call: Call, request: wire.Resume) -> int:
     if (directory := settings.file.orchestrator.receipts_directory) is None:
         raise invalid("no receipts are kept, since the settings say checkpoints = false")
     if request.id is None:
-        unfinished = commissions.newest_first(directory, resumable=True)
-        listed = await asyncio.to_thread(list, itertools.islice(unfinished, _LISTED_MAX))
+        listed = await asyncio.to_thread(commissions.resumable, directory, _LISTED_MAX)
         rows = [screen.resumable(each) for each in listed]
         call.print(as_json(rows) if request.json else screen.draw_resumable(rows))
         return 0

@@ -125,12 +125,10 @@ def discard(
     confirm: Annotated[bool, typer.Option("--confirm", help="Yes, delete it.")] = False,
 ) -> None:
     """Delete the copy that a restore or a promotion kept beside TARGET."""
-    import shutil
-
-    from atenea.store import backups
+    from atenea.store import backups, bulk
 
     path = backups.retained(os.path.realpath(target))
     if not confirm:
         raise invalid(f"this would delete {path} for good; add --confirm")
-    shutil.rmtree(path)
+    bulk.remove_tree(path)
     print(harmless(f"deleted {path}"))
