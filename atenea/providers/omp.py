@@ -81,7 +81,6 @@ class _Omp:
 
 
 def _arguments(query: Query) -> list[str]:
-
     text = query.text if query.regex else re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", query.text)
     words = ["grep", "-C", "0", "-l", str(query.limit + 1)]
     if query.suffixes:
