@@ -70,8 +70,7 @@ class _Link:
 
     async def collect(self) -> None:
         while (news := await self._call("collect")) is not None:
-            if news:
-                await self._tell(news)
+            await self._tell(news)  # Even none, which shows the core that this is not stuck.
         raise OSError("this side was silent for too long")
 
     async def submit(self) -> None:
@@ -120,7 +119,8 @@ class _Link:
 
     async def _avoid_silent_workers(self) -> None:
         """Dask gives one work until its `worker-ttl`. The core submits again what is taken back."""
-        if (workers := await self._call("answering")) != self._workers:
+        answering = await self._call("answering")  # Dask turns a list into a tuple on the way.
+        if (workers := answering and list(answering)) != self._workers:
             self._workers = workers
             await self._call("take_back", keys=list(self._futures.keys() - self._started))
 

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
@@ -27,33 +28,88 @@ _BATCH_MAX_BYTES = 256 << 10
 _CLAIM_RETRY_S = 0.2
 
 
+class _Outpost:
+    """One spawn of it, under its keeper. It sees its socket close if the worker dies."""
+
+    def __init__(self) -> None:
+        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._socket.setblocking(False)
+        with theirs:
+            argv = [sys.executable, "-I", "-m", "atenea_actors.workflows.outpost"]
+            self._keeper = subprocess.Popen(argv, stdin=theirs.fileno(), start_new_session=True)
+        self.is_sound = True
+        self.greeted = asyncio.get_running_loop().create_future()
+        self.ended = asyncio.create_task(self._watch())
+
+    def hand_over(self, fds: list[int], start_by_s: float) -> None:
+        """If it cannot take them, the step ends as a lost one does."""
+        with contextlib.suppress(OSError):
+            socket.send_fds(self._socket, [repr(start_by_s).encode()], fds)
+
+    async def _watch(self) -> None:
+        """Ends it if it is stuck, and returns once its keeper has ended what it left."""
+        try:
+            with self._socket:
+                await readable(self._socket.fileno())
+                cores = socket.recv_fds(self._socket, 1, 1)[1]
+                self.greeted.set_result(bool(cores))
+                for core in cores:
+                    os.set_inheritable(core, False)
+                    await self._while_it_answers(core)
+                    with contextlib.suppress(ProcessLookupError):
+                        signal.pidfd_send_signal(core, signal.SIGKILL)
+                    os.close(core)
+        finally:
+            self.is_sound = False
+        while self._keeper.poll() is None:
+            self._keeper.send_signal(signal.SIGCONT)
+            await asyncio.sleep(_BATCH_S)
+
+    async def _while_it_answers(self, core: int) -> None:
+        silent_s = 0  # Counted in sleeps, so that a pause of the worker is not taken for one
+        with contextlib.suppress(ConnectionError):
+            while silent_s < cluster.LEASE_S and not await _has_ended(core, 1):
+                silent_s += 1
+                with contextlib.suppress(BlockingIOError):
+                    self._socket.send(b"?")
+                    while self._socket.recv(1):
+                        silent_s = 0
+
+
+async def _has_ended(pidfd: int, patience_s: float) -> bool:
+    await readable(pidfd, patience_s)
+    (poller := select.poll()).register(pidfd)
+    return bool(poller.poll(0))
+
+
 class _Station:
     """One for each worker: its outpost, and its calls to the desk."""
 
     def __init__(self, worker: Any) -> None:
         self._worker = worker
-        self._outpost: subprocess.Popen[bytes] | None = None
+        self._outpost: _Outpost | None = None
         self._calls: list[tuple[tuple[Any, ...], asyncio.Future[Any]]] = []
         self._sending: set[asyncio.Task[None]] = set()
 
-    async def open(self) -> None:
-        """The outpost sees its socket close if the worker dies."""
-        if self._outpost is None or self._outpost.poll() is not None:
-            self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-            with theirs:
-                argv = [sys.executable, "-I", "-m", "atenea_actors.workflows.outpost"]
-                self._outpost = subprocess.Popen(
-                    argv, stdin=theirs.fileno(), start_new_session=True
-                )
-            self._greeting = asyncio.create_task(asyncio.to_thread(self._socket.recv, 1))
-        if not await asyncio.shield(self._greeting):
+    async def open(self) -> _Outpost:
+        """A new outpost greets only once it has ended whatever an earlier one left."""
+        if self._outpost and not self._outpost.is_sound:
+            await asyncio.wait([self._outpost.ended])
+        if self._outpost is None or self._outpost.ended.done():
+            self._outpost = _Outpost()
+        outpost = self._outpost
+        if not await asyncio.shield(outpost.greeted):
             raise RuntimeError(
                 f"worker {self._worker.name} cannot run steps; its log says why, such as a state "
                 "directory that cannot be written"
             )
+        return outpost
 
-    def hand_over(self, fds: list[int], start_by_s: float) -> None:
-        socket.send_fds(self._socket, [repr(start_by_s).encode()], fds)
+    async def outlast(self, outpost: _Outpost) -> None:
+        """Return once nothing is left of the steps of an outpost that is ending."""
+        await asyncio.wait([outpost.ended])
+        with contextlib.suppress(RuntimeError):
+            await self.open()
 
     def call(self, *words: object) -> asyncio.Future[Any]:
         """None if the scheduler cannot be reached. Calls that are made together travel together."""
@@ -89,7 +145,7 @@ async def perform(packed: bytes) -> None:
     station = _station(worker)
     claim = ("claim", link, key, name, worker.address, str(worker.name), grace_s)
     while True:
-        await station.open()
+        outpost = await station.open()
         start_by_s = time.monotonic() + cluster.LEASE_S / 2  # An older "go" may have been revoked.
         if (answer := await station.call(*claim)) != "later":
             break
@@ -108,14 +164,17 @@ async def perform(packed: bytes) -> None:
                 handed.callback(os.close, writer)
                 pipes[reader] = kind
                 fds.append(writer)
-            station.hand_over(fds, start_by_s)
+            outpost.hand_over(fds, start_by_s)
         with contextlib.suppress(OSError):
             await asyncio.get_running_loop().sock_sendall(control, len(order).to_bytes(4) + order)
         report = functools.partial(station.call, "report", link, key, name)
-        last = await _relay(ours.enter_context(select.epoll()), control, pipes, report)
-    worker.batched_send(
-        {"op": PREFIX + "end", "call": msgspec.msgpack.encode((link, key, name, *last))}
-    )
+        news, outcome = await _relay(ours.enter_context(select.epoll()), control, pipes, report)
+    if not outcome:  # Its outpost is lost, and it counts as running for as long as it may be.
+        sweep = asyncio.create_task(station.outlast(outpost))
+        while not (await asyncio.wait([sweep], timeout=_HEARTBEAT_S))[0]:
+            await report([])
+    last = msgspec.msgpack.encode((link, key, name, news, outcome))
+    worker.batched_send({"op": PREFIX + "end", "call": last})
 
 
 async def _relay(

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 import harness
@@ -90,6 +91,12 @@ class Cluster:
         )
         worker.host = host
         return worker
+
+    def outpost(self, worker):
+        """Its keeper and its core."""
+        (keeper,) = psutil.Process(worker.pid).children()
+        (core,) = (each for each in keeper.children() if each.cmdline() == keeper.cmdline())
+        return keeper, core
 
     def _start(self, host, *argv, env=None):
         tls = [f"--tls-{part}={self.pem}" for part in ("ca-file", "cert", "key")]

@@ -4,7 +4,7 @@ import signal
 import pytest
 
 import outside
-from harness import alive, gone
+from harness import alive, block, gone
 from planning import (
     READS,
     TYPES,
@@ -90,6 +90,10 @@ def test_steps_and_agents_run_on_workers_as_they_would_here(atenea, cluster):
     with open(f"/proc/{atenea.status()['pid']}/maps") as maps:
         assert "tornado" not in maps.read()
 
+    unnamed = block("step", id="long", lane="far", run=["x" * 100_000])
+    assert 'command "xxx' in atenea("workflow", "run", plan(atenea, unnamed), code=6).stdout
+    assert atenea.json("incidents") == []
+
     atenea.settings(cluster.settings(root="/absent"))
     atenea("reload")
     assert (
@@ -128,13 +132,17 @@ def test_after_a_worker_is_lost_only_a_read_only_step_starts_again(atenea, clust
     atenea("workflow", "resume", "last", "--redo", "writes")
 
 
-def test_a_lost_step_counts_as_running_for_as_long_as_it_may_be(atenea, cluster):
+@pytest.mark.parametrize("lost", [["worker"], ["core"], ["keeper", "core"]], ids=" ".join)
+def test_a_lost_step_counts_as_running_for_as_long_as_it_may_be(atenea, cluster, lost):
     cluster.scheduler()
     worker = cluster.worker("only")
     stubborn = far("a", f"trap '' TERM; {wait_line('a')}", stop_grace="3s")
     running = atenea.spawn("workflow", "run", plan(atenea, stubborn))
     pid = started(atenea, "a")
-    worker.kill()
+    parts = dict(zip(("keeper", "core"), cluster.outpost(worker), strict=True), worker=worker)
+    for signum in (signal.SIGSTOP, signal.SIGKILL):
+        for name in lost:
+            parts[name].send_signal(signum)
     assert running.wait(30) == 6
     assert not alive(pid)
 
@@ -230,6 +238,7 @@ def test_what_waits_on_a_frozen_worker_goes_to_another(atenea, cluster):
     atenea.until(lambda status: "worker" in ((atenea.node("s5", status) or {}).get("reason") or ""))
     cluster.worker("other")
     assert running.wait(30) == 0
+    assert atenea.node("cluster")["restarts"] == 0
     frozen.send_signal(signal.SIGCONT)
     cluster.started[-1].kill()
     atenea("workflow", "run", plan(atenea, far("last")))

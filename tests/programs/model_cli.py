@@ -9,6 +9,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 words = sys.argv[1:]
 if words == ["--version"]:
@@ -65,6 +66,9 @@ for step in scripts.get(option("--model", "-m")) or scripts["*"]:
             print(text, file=sys.stderr, flush=True)
         case ["hang"]:
             signal.pause()
+        case ["await", path]:
+            while not os.path.exists(path):
+                time.sleep(0.05)
         case ["exit", code]:
             sys.exit(code)
         case _:

@@ -6,7 +6,7 @@ import asyncio
 import socket
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 import msgspec
 
@@ -21,6 +21,7 @@ from atenea_supervision.spawner import Command, Unfit
 from atenea_wire import cluster
 from atenea_wire.cluster import News, Outcome, Stop, Submit, Tell
 
+_SILENCE_MAX_S = cluster.LEASE_S + 2  # The link itself says why a scheduler is silent.
 _POLICY = Policy(
     Mode.ON_DEMAND,
     restart_limit=sys.maxsize,
@@ -70,9 +71,9 @@ class RemoteChild(Child):
     def tell(self, data: bytes) -> None:
         self._channel.send(Tell(self._step.key, data))
 
-    def give_up(self) -> None:
+    def give_up(self, lease_left_s: float) -> None:
         """No more news will come. If it started, its worker ends it when the lease runs out."""
-        wait_s = cluster.LEASE_S + self._step.grace_s + 1 if self.worker else 0
+        wait_s = lease_left_s + self._step.grace_s + 1 if self.worker else 0
         self._loop.call_later(wait_s, self.hear, cluster.ENDED, b"")
 
     async def end(self, politely: object = None) -> None:
@@ -84,20 +85,35 @@ class RemoteChild(Child):
 class Channel:
     """To one spawn of the link."""
 
-    def __init__(self, writer: asyncio.StreamWriter) -> None:
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.children: dict[str, RemoteChild] = {}
         self.is_open = True
+        self.silent_s = 0  # Counted in sleeps, so that a pause of the core is not taken for one
+        self.greeting: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self._writer = writer
+        # No task of the actor's: the link's last words tell which steps have started.
+        self.listening = asyncio.create_task(self._listen(reader))
 
     def send(self, message: Submit | Stop | Tell) -> None:
         if not self._writer.is_closing():
             self._writer.write(cluster.frame(message))
 
-    def close(self) -> None:
-        self.is_open = False
-        self._writer.close()
-        for child in list(self.children.values()):
-            child.give_up()
+    async def _listen(self, reader: asyncio.StreamReader) -> None:
+        try:
+            while (batch := await cluster.read_frame(reader, list[News])) is not None:
+                self.silent_s = 0
+                for key, kind, payload in batch:
+                    if not key:
+                        self.greeting.set_result(
+                            payload.decode() if kind == cluster.FATAL else None
+                        )
+                    elif child := self.children.get(key):
+                        child.hear(kind, payload)
+        finally:
+            self.is_open = False
+            self._writer.close()
+            for child in list(self.children.values()):
+                child.give_up(min(cluster.LEASE_S, _SILENCE_MAX_S - self.silent_s))
 
 
 class ClusterNode(ProcessNode):
@@ -114,10 +130,7 @@ class Cluster(ProcessActor[ClusterNode]):
     async def prepare(self) -> None:
         ours, self._theirs = socket.socketpair()
         reader, writer = await asyncio.open_unix_connection(sock=ours)
-        self._greeting: asyncio.Future[str | None] = self.loop.create_future()
-        self.node.channel = Channel(writer)
-        # Not a monitor: what the link said before it died tells which steps have started.
-        self.task(self._listen(reader, self.node.channel, self._greeting))
+        self.node.channel = self._channel = Channel(reader, writer)
 
     def spawn(self) -> Child:
         assert self.node.command is not None
@@ -127,18 +140,18 @@ class Cluster(ProcessActor[ClusterNode]):
 
     async def until_ready(self) -> None:
         self.note(f"connects to {self.node.connection.scheduler}")
-        if problem := await asyncio.shield(self._greeting):
+        if problem := await asyncio.shield(self._channel.greeting):
             raise Unfit(problem, fatal=True)
 
-    async def _listen(
-        self, reader: asyncio.StreamReader, channel: Channel, greeting: asyncio.Future[str | None]
-    ) -> None:
-        try:
-            while batch := await cluster.read_frame(reader, list[News]):
-                for key, kind, payload in batch:
-                    if not key:
-                        greeting.set_result(payload.decode() if kind == cluster.FATAL else None)
-                    elif child := channel.children.get(key):
-                        child.hear(kind, payload)
-        finally:
-            channel.close()
+    def monitors(self) -> Iterable[Callable[[], Awaitable[None]]]:
+        return [self._watch]
+
+    async def _watch(self) -> None:
+        """The link speaks each second, with or without news."""
+        channel = self._channel
+        await asyncio.shield(channel.greeting)
+        while channel.silent_s < _SILENCE_MAX_S:
+            if (await asyncio.wait([channel.listening], timeout=1))[0]:
+                return channel.listening.result()
+            channel.silent_s += 1
+        raise Unfit(f"it was silent for {_SILENCE_MAX_S:g} s")

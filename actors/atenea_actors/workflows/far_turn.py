@@ -33,6 +33,7 @@ from atenea.settings.schema import SettingsFile
 from atenea.settings.upkeep import Metrics
 from atenea_actors.capabilities.runners import Runners
 from atenea_actors.context import Context
+from atenea_actors.events import EventLog
 from atenea_actors.handover import Handover
 from atenea_actors.workflows.asking import Asking, Brief, use_capability
 from atenea_supervision import actor
@@ -102,16 +103,6 @@ def pack(brief: Brief, settings: Settings, repository: Repository) -> bytes:
     return pickle.dumps((brief, needed, repository))  # As Dask does with the task around it
 
 
-class _Context(Context):
-    """Only what runners use. A worker has no endpoint, and nobody to tell of events."""
-
-    def __init__(self, spawner: Spawner, settings: Settings, root: Group) -> None:
-        self.spawner, self.settings, self.root = spawner, settings, root
-        self.resident, self.environment, self.followers = False, dict(os.environ), []
-        self.run_directory = paths.private_dir("run")
-        self.handover = Handover(spawner.tenure.memo, self.run_directory)
-
-
 class FarTurn:
     def __init__(self, spawner: Spawner, packed: bytes, environment: Mapping[str, str]) -> None:
         self._brief, settings, repository = pickle.loads(packed)
@@ -171,7 +162,17 @@ class FarTurn:
 
     @cached_property
     def _context(self) -> Context:
-        context = _Context(self._spawner, self._settings, self._tree)
+        directory = paths.private_dir("run")
+        context = Context(
+            self._spawner,
+            self._settings,
+            run_directory=directory,
+            door=None,
+            resident=False,
+            handover=Handover(self._spawner.tenure.memo, directory),
+            events=EventLog(on_calm=lambda: None),
+        )
+        context.root = self._tree
         self._tree.attach(Runners(context))
         actor.start(self._tree)
         return context

@@ -1,7 +1,8 @@
 """Runs steps for one Dask worker, under a keeper and with the same spawn and stop as the service.
 
 Its stdin is a socket, on which each step arrives as three descriptors: its control socket, its
-stdout and its stderr. When that socket closes the worker is gone, and so is every step.
+stdout and its stderr. A message with none is echoed, to show that this is not stuck. When that
+socket closes the worker is gone, and so is every step.
 """
 
 from __future__ import annotations
@@ -33,6 +34,8 @@ from atenea_wire import cluster
 from atenea_wire.cluster import Order, Outcome
 from atenea_wire.failure import Failure
 
+_PROBLEM_MAX_BYTES = 8192
+
 
 class Outpost(Actor[Node]):
     def __init__(self, spawner: Spawner, node: Node) -> None:
@@ -40,15 +43,21 @@ class Outpost(Actor[Node]):
         self._spawner = spawner
         self._environment = dict(os.environ)
         self._worker = socket.socket(fileno=0)
-        self._worker.send(b".")
+        socket.send_fds(self._worker, [b"."], [pidfd := os.pidfd_open(os.getpid())])
+        os.close(pidfd)
         self.loop.add_reader(0, self._accept)
 
     def _accept(self) -> None:
-        data, fds, _, _ = socket.recv_fds(self._worker, 64, 3)
+        data, fds = b"", list[int]()
+        with contextlib.suppress(ConnectionError):
+            data, fds, _, _ = socket.recv_fds(self._worker, 64, 3)
         for fd in fds:
             os.set_inheritable(fd, False)
-        if data:
+        if fds:
             self.task(self._serve(float(data), *fds))
+        elif data:
+            with contextlib.suppress(ConnectionError):
+                self._worker.send(data)
         else:
             self.loop.remove_reader(0)
             self.finish()
@@ -60,16 +69,16 @@ class Outpost(Actor[Node]):
             reader, writer = await asyncio.open_unix_connection(sock=socket.socket(fileno=control))
             held.callback(writer.close)
             order = await cluster.read_frame(reader, Order)
-            if order is None or time.monotonic() > start_by_s:
-                return
             try:
-                if order.turn:
+                if order is None or time.monotonic() > start_by_s:
+                    outcome = Outcome()
+                elif order.turn:
                     outcome = await self._take_turn(order.turn, self._env(order), out, err, reader)
                 else:
                     child = self._spawn(order, out, err, held)
                     outcome = Outcome(await self._see_through(child, reader))
             except (Unfit, Failure) as refusal:
-                outcome = Outcome(problem=getattr(refusal, "message", str(refusal)))
+                outcome = _problem(getattr(refusal, "message", str(refusal)))
             if not writer.is_closing():
                 writer.write(msgspec.msgpack.encode(outcome))
 
@@ -99,7 +108,7 @@ class Outpost(Actor[Node]):
             return Outcome()
         if error := work.exception():  # The worker's other steps go on.
             os.write(err, "".join(traceback.format_exception(error)).encode()[-4096:])
-            return Outcome(problem=f"the turn crashed: {error!r}")
+            return _problem(f"the turn crashed: {error!r}")
         return Outcome(0)
 
     async def _while_wanted(
@@ -147,6 +156,13 @@ class Outpost(Actor[Node]):
             return spawn(stdin=stdin, stdout=out, stderr=err)
         except Unfit as unfit:
             raise Unfit(str(unfit).replace(command.cwd, order.cwd)) from None
+
+
+def _problem(text: str) -> Outcome:
+    """The worker takes an outcome in one read."""
+    return Outcome(
+        problem=text.encode(errors="replace")[:_PROBLEM_MAX_BYTES].decode(errors="ignore")
+    )
 
 
 def _tree(spawner: Spawner) -> Node:

@@ -95,6 +95,7 @@ class Recorder:
     def _open(self) -> sqlite3.Connection:
         db = traces_db.connect()
         db.execute("PRAGMA wal_autocheckpoint = 0")
+        db.execute("PRAGMA cache_size = -256")  # KiB, held for good; the kernel has the pages too.
         db.execute(f"PRAGMA journal_size_limit = {_LOG_MAX_BYTES}")
         # A tree that serves one command exits without closing it, so its log is folded in here.
         db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()

@@ -79,13 +79,20 @@ class RemoteStep(StepActor[Any]):
             argv, root, node.workdir, step.cwd, step.env, step.stop_grace_s, own_env=own, **more
         )
         encoded, name = msgspec.msgpack.encode(order), f"{node.run_id}/{step.id}"
+
+        def hear(kind: str, data: bytes) -> None:
+            try:
+                on_output(kind, data)
+            except Exception as error:  # This step's crash, and not that of the link for all.
+                self.finish(error)
+
         while True:
             await self._connected()
             assert self._link.channel is not None
             key = f"atenea-{os.urandom(8).hex()}"
             grace_s = max(step.stop_grace_s, self.least_grace_s)
             submit = Submit(key, name, encoded, grace_s, step.resources)
-            node.child = child = RemoteChild(self._link.channel, submit, on_output)
+            node.child = child = RemoteChild(self._link.channel, submit, hear)
             node.ending = Ending(Status.INTERRUPTED)  # See `release`.
             wanted = "".join(f", {name} = {n:g}" for name, n in step.resources.items())
             node.waits = f"waits for a worker{wanted}"

@@ -21,8 +21,10 @@ from atenea_actors.workflows.remote import RemoteStep
 from atenea_wire import cluster
 from atenea_wire.agent import Reason, Report
 from atenea_wire.failure import Failure, Kind
+from atenea_wire.mcp.lines import TOO_LARGE, Splitter
 
 _LINE = msgspec.json.Decoder(far_turn.Line)
+_TOO_LARGE = Done(failure=Reason(Kind.UNAVAILABLE, f"what the turn said is {TOO_LARGE}"))
 
 
 class RemoteModel(RemoteStep, ModelStep):
@@ -30,7 +32,7 @@ class RemoteModel(RemoteStep, ModelStep):
 
     async def ask(self, brief: Brief, ports: dict[str, str]) -> Report:
         node, job = self.node, self.node.job
-        self._unfinished = bytearray()
+        self._splitter = Splitter()
         self._done: asyncio.Future[Done] = self.loop.create_future()
         settings = files.hiding_more(self.home.settings, self.home.repository.root)
         await self.place(
@@ -52,9 +54,8 @@ class RemoteModel(RemoteStep, ModelStep):
         if kind == cluster.ERR:
             self.node.log.write(data)
             return
-        *whole, self._unfinished = (self._unfinished + data).split(b"\n")
-        for line in map(_LINE.decode, whole):
-            match line:
+        for written in self._splitter.feed(data):
+            match line := _LINE.decode(written) if isinstance(written, bytes) else _TOO_LARGE:
                 case Progress(so_far):
                     self.note(so_far)
                 case Receipted(receipt):
@@ -63,7 +64,7 @@ class RemoteModel(RemoteStep, ModelStep):
                             commissions.write(directory, typed.redacted(receipt), sync=False)
                 case Use():
                     self.task(self._serve(brief, line))
-                case Done():
+                case Done() if not self._done.done():
                     self._done.set_result(line)
 
     async def _serve(self, brief: Brief, use: Use) -> None:
