@@ -215,7 +215,7 @@ class _Entry:
         self._block.remarks["effects"] = "review: a cautious guess"
         for theirs, ours in _TIMEOUTS.items():
             if seconds := self._take(float, theirs):
-                keys[ours] = f"{seconds:g}s"
+                keys[ours] = f"{seconds:.15g}s"
 
 
 def _spelled(value: Scalar) -> str:
@@ -237,6 +237,10 @@ def _has_secret_option(words: list[str]) -> bool:
     for word, following in zip(words, [*words[1:], ""], strict=True):
         option, equals, value = word.partition("=")
         value = value if equals else following
-        if re.fullmatch(r"-[\w-]*(key|token|secret|password)", option, re.I) and value:
-            return not re.search(r"\$\{|\{env:", value)
+        if (
+            re.fullmatch(r"-[\w-]*(key|token|secret|password)", option, re.I)
+            and value
+            and not re.search(r"\$\{|\{env:", value)
+        ):
+            return True
     return False

@@ -22,7 +22,8 @@ ID = re.compile(r"\w[\w-]{0,63}", re.ASCII)
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 PROBE_TIMEOUT_S = 10.0
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", re.IGNORECASE)
-_LISTEN = re.compile(r"(127(?:\.[0-9]{1,3}){3}|localhost|\[::1\]):([0-9]{1,5})")
+_OCTET = r"(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])"
+_LISTEN = re.compile(rf"(127(?:\.{_OCTET}){{3}}|localhost|\[::1\]):([0-9]{{1,5}})")
 # A change to any other key applies to the running server.
 _LAUNCH_KEYS = (
     *("url", "command", "env", "env_file", "headers", "cwd"),

@@ -47,7 +47,7 @@ def _stated(table: msgspec.Struct) -> Iterator[tuple[str, Any]]:
 def _entry(key: str, item: Any) -> Any:
     if key in ("env", "headers"):
         return dict.fromkeys(as_table(item), _HIDDEN)
-    if key == "url" and item != (bare := without_secrets(item)):
+    if key in ("url", "endpoint", "http") and item != (bare := without_secrets(item)):
         return f"{bare} (credentials and query hidden)"
     if key == "index_env":
         return [f"{name}={_HIDDEN}" for name in as_table(item)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import re
+import sys
 import time
 from datetime import datetime
 from fnmatch import fnmatchcase
@@ -47,7 +48,7 @@ def select(
         and chat in (None, receipt.chat, receipt.client)
         and verdict in (None, receipt.verdict)
     )
-    return list(itertools.islice(found, limit or None))
+    return list(itertools.islice(found, min(limit, sys.maxsize) or None))
 
 
 def _moment(written: str) -> float:

@@ -76,6 +76,9 @@ def test_the_sieves_of_a_filter_change_no_result(directory):
         if verdict != "open":
             book.add(every[0])
 
+    assert (
+        select(tool=None, server=None, chat=None, verdict=None, since=None, limit=10**20) == every
+    )
     tools = (None, "*b.*", "raw.?[ab]*", '*é"*', "raw.aaa")
     for tool, chat, verdict in itertools.product(tools, (None, "a"), (None, "ok", "open")):
         found = select(tool=tool, server=None, chat=chat, verdict=verdict, since="7d", limit=0)

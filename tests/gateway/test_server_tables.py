@@ -63,7 +63,9 @@ def test_a_server_runs_on_demand_never_idles_out_and_revives_unless_it_says_othe
     )
 
 
-@pytest.mark.parametrize("listen", ["0.0.0.0:8790", "192.168.1.2:8790", "[::]:8790", ":8790"])
+@pytest.mark.parametrize(
+    "listen", ["0.0.0.0:8790", "192.168.1.2:8790", "[::]:8790", ":8790", "127.0.0.256:8790"]
+)
 def test_mcp_is_served_over_tcp_only_when_asked_and_on_loopback(listen):
     assert parse().file.mcp.address is None
     assert "write a loopback address" in refusal(mcp={"listen": listen})

@@ -37,6 +37,13 @@ def one(imported, entry, **options):
     return servers.get("x"), notes
 
 
+def test_a_huge_timeout_is_carried_and_a_later_secret_argument_is_named(imported):
+    args = ["--key", "${KEY}", "--token", "made-up-0000"]
+    server, notes = one(imported, {"command": "x", "args": args, "tool_timeout_sec": 9_999_999})
+    assert server.timeout == 9_999_999
+    assert "an argument may be a secret" in notes
+
+
 def test_a_command_becomes_a_raw_server_with_cautious_effects(imported, tmp_path):
     entry = {"command": "./bin/my server", "args": ["--root", ".", 8], "autoApprove": ["rm"]}
     servers, notes = imported({"mcpServers": {"repo.git": entry}}, grant=["process"])

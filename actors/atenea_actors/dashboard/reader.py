@@ -46,7 +46,11 @@ class Reader:
                 said = self._stderr.decode(errors="replace").strip()
                 if said:
                     incidents.record("dashboard.reader", said)
-                self._settle(unavailable(f"the dashboard's reader ended: {said or repr(error)}"))
+                why = "ended" if isinstance(error, EOFError) else f"failed: {error}"
+                why += f": {said}" if said else ""
+                if isinstance(error, TimeoutError):
+                    why = f"gave no answer within {_PATIENCE_S:g} s"
+                self._settle(unavailable(f"the dashboard's reader {why}"))
 
     async def _employ_child(self) -> None:
         self._stderr.clear()

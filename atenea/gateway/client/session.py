@@ -142,8 +142,10 @@ class Session(ABC):
         try:
             message = await waiter.future
         except asyncio.CancelledError:
-            if method in _UNCANCELLABLE and self.pending.pop(id, None) and self._inquest:
-                self._inquest.explain_one()
+            if method in _UNCANCELLABLE and id in self.pending:
+                del self.pending[id]
+                if self._inquest:
+                    self._inquest.explain_one()
             self.cancel(id, "no longer wanted")
             raise
         if error := message.error:
