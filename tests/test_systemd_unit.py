@@ -11,6 +11,7 @@ import pytest
 
 from atenea import systemd
 from harness import block, eventually, process
+from in_process import here, json_here
 
 STAND_IN = """#!/bin/sh
 echo "${0##*/} $*" >> "$HOME/calls"
@@ -76,12 +77,12 @@ def setting(unit, key):
 
 
 def test_install_enables_and_starts_and_uninstall_undoes_it(atenea, manager):
-    assert "loginctl enable-linger" in atenea("service", "install").stdout
+    assert "loginctl enable-linger" in here(atenea, "service", "install").stdout
     assert manager.orders() == ["daemon-reload", f"enable {manager.unit}", "start atenea.service"]
 
     manager.shows(ActiveState="active", UnitFileState="enabled", MainPID=4321)
     manager.lingers("yes")
-    assert atenea.json("service", "status") == {
+    assert json_here(atenea, "service", "status") == {
         "unit": str(manager.unit),
         "installed": True,
         "written_by_atenea": True,
@@ -91,10 +92,10 @@ def test_install_enables_and_starts_and_uninstall_undoes_it(atenea, manager):
         "lingering": True,
         "problem": None,
     }
-    atenea("service", "uninstall")
+    here(atenea, "service", "uninstall")
     assert manager.orders() == ["disable --now atenea.service", "daemon-reload"]
     assert list(manager.unit.parent.iterdir()) == []
-    assert "Not installed" in atenea("service", "uninstall").stdout
+    assert "Not installed" in here(atenea, "service", "uninstall").stdout
 
 
 def test_the_unit_alone_runs_the_service_that_this_shell_talks_to(atenea, manager):
@@ -124,7 +125,7 @@ def test_the_unit_alone_runs_the_service_that_this_shell_talks_to(atenea, manage
 
 @needs_analyze
 def test_systemd_accepts_the_unit_and_leaves_stopping_to_atenea(atenea, manager):
-    atenea("service", "install")
+    here(atenea, "service", "install")
     assert verify(manager.unit) == ""
     loaded = verify(manager.unit, "debug")
     for line in ("KillMode: mixed", "TimeoutStopSec: infinity", "OOMPolicy: continue"):
@@ -150,50 +151,52 @@ def test_systemd_reads_awkward_paths_back_as_they_are(tmp_path, name):
 
 def test_nothing_is_written_for_bad_settings_or_an_unwritable_path(atenea, manager):
     atenea.settings("[[process]]\nid = 'x'\n")
-    assert "lifecycle" in atenea("service", "install", code=2).stderr
-    atenea("--config", "absent.toml", "service", "install", code=3)
+    assert "lifecycle" in here(atenea, "service", "install", code=2).stderr
+    here(atenea, "--config", "absent.toml", "service", "install", code=3)
     atenea.settings()
     broken = {"XDG_STATE_HOME": f"{atenea.home}/a\nExecStartPre=b"}
-    assert "systemd unit cannot" in atenea("service", "install", env=broken, code=2).stderr
+    assert "systemd unit cannot" in here(atenea, "service", "install", env=broken, code=2).stderr
     assert not manager.unit.exists()
 
 
 @pytest.mark.parametrize("command", ["install", "uninstall"])
 def test_a_unit_that_someone_changed_needs_force_and_is_kept(atenea, manager, command):
-    atenea("service", "install")
+    here(atenea, "service", "install")
     manager.unit.write_text(edited := manager.unit.read_text() + "Alias=mine.service\n")
-    assert "--force" in atenea("service", command, code=2).stderr
+    assert "--force" in here(atenea, "service", command, code=2).stderr
     assert manager.unit.read_text() == edited
-    atenea("service", command, "--force")
+    here(atenea, "service", command, "--force")
     assert manager.unit.with_suffix(".service.bak").read_text() == edited
     assert manager.unit.exists() == (command == "install")
 
 
 def test_install_never_interrupts_a_running_service(atenea, manager):
     atenea.start(process("nap", "exec /bin/sleep 600"))
-    assert "atenea shutdown &&" in atenea("service", "install").stdout
+    assert "atenea shutdown &&" in here(atenea, "service", "install").stdout
     manager.shows(ActiveState="active", UnitFileState="enabled")
-    assert "restart" not in atenea("service", "install").stdout
-    changed = atenea("--config", atenea.config, "service", "install")
+    assert "restart" not in here(atenea, "service", "install").stdout
+    changed = here(atenea, "--config", atenea.config, "service", "install")
     assert "systemctl --user restart atenea.service" in changed.stdout
     assert {order.split()[0] for order in manager.orders()} == {"daemon-reload", "enable"}
 
 
 def test_without_a_manager_it_writes_the_unit_and_says_what_to_run(atenea, manager):
     manager.vanishes()
-    assert f"systemctl --user enable --now {manager.unit}" in atenea("service", "install").stdout
-    report = atenea.json("service", "status")
+    assert (
+        f"systemctl --user enable --now {manager.unit}" in here(atenea, "service", "install").stdout
+    )
+    report = json_here(atenea, "service", "status")
     assert (report["installed"], report["enabled"], report["state"]) == (True, None, None)
-    assert "systemctl --user stop" in atenea("service", "uninstall").stdout
+    assert "systemctl --user stop" in here(atenea, "service", "uninstall").stdout
     assert not manager.unit.exists()
     assert manager.orders() == []
 
 
 def test_a_failure_in_systemd_is_reported(atenea, manager):
     (atenea.home / "masked").touch()
-    assert "Unit is masked" in atenea("service", "install", code=4).stderr
+    assert "Unit is masked" in here(atenea, "service", "install", code=4).stderr
     manager.shows(ActiveState="failed", UnitFileState="enabled", ExecMainStatus=2)
-    assert "failed with exit status 2; see `journalctl" in atenea("service", "status").stdout
+    assert "failed with exit status 2; see `journalctl" in here(atenea, "service", "status").stdout
 
 
 def test_install_names_a_variable_that_only_this_shell_has(atenea, manager):
@@ -202,7 +205,7 @@ def test_install_names_a_variable_that_only_this_shell_has(atenea, manager):
         process("ok", env={"A": "${HOME}"}),
         block("mcp_server", id="tools", command=["a", "${TOKEN}"]),
     )
-    said = atenea("service", "install", env={"API_KEY": "hunter2"}).stdout
+    said = here(atenea, "service", "install", env={"API_KEY": "hunter2"}).stdout
     assert '"api" cannot start: ${API_KEY} is not set' in said
     assert '"tools" cannot start: ${TOKEN} is not set' in said
     assert '"ok"' not in said

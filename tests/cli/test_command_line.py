@@ -13,11 +13,13 @@ from atenea.cli import app, main, thin
 from atenea_wire.failure import Failure
 from atenea_wire.messages import Named
 from harness import COMMAND, alive, process, walk
+from in_process import here, json_here
+from manual.pages import commands
 
 
 @pytest.mark.parametrize("words", [[], ["-h"], ["--help"], ["-help"], ["config"], ["stop", "-h"]])
 def test_asking_for_help_prints_the_usage(atenea, words):
-    assert atenea(*words).stdout.startswith("Usage: atenea")
+    assert here(atenea, *words).stdout.startswith("Usage: atenea")
 
 
 @pytest.mark.parametrize(
@@ -35,7 +37,8 @@ def test_asking_for_help_prints_the_usage(atenea, words):
     ],
 )
 def test_errors_name_their_kind_and_set_the_exit_code(atenea, words, code, message):
-    assert atenea(*words, code=code).stderr.startswith(f"atenea: {message}")
+    done = atenea(*words, code=code) if "run" in words else here(atenea, *words, code=code)
+    assert done.stderr.startswith(f"atenea: {message}")
 
 
 @pytest.mark.parametrize(
@@ -94,6 +97,19 @@ def test_sparing_pydantic_changes_no_value():
     assert list(outcomes(root)) == checked
 
 
+def test_every_command_that_reports_has_json():
+    lacking = {
+        " ".join(path)
+        for path, command in commands().items()
+        if not hasattr(command, "commands") and not any("--json" in p.opts for p in command.params)
+    }
+    assert lacking == {
+        *("run", "shutdown", "use", "wrap", "mcp-exec", "agent-exec"),
+        *("config init", "config import", "service install", "service uninstall"),
+        *("backup restore", "backup promote", "backup discard"),
+    }
+
+
 KNOWN = [
     Named("atenea", "supervisor"),
     Named("upkeep", "supervisor"),
@@ -141,9 +157,9 @@ def test_a_name_that_selects_nothing_or_too_much_is_refused(name, message):
 def test_one_bad_name_stops_the_whole_command(atenea):
     atenea.start(process("a"))
     pid = atenea.wait("a")["pid"]
-    atenea("stop", "a", "b", code=3)
-    atenea("stop", "a", "zeromq", code=2)
-    atenea("stop", "atenea", code=2)
+    here(atenea, "stop", "a", "b", code=3)
+    here(atenea, "stop", "a", "zeromq", code=2)
+    here(atenea, "stop", "atenea", code=2)
     assert alive(pid)
 
 
@@ -174,41 +190,42 @@ def test_a_detached_service_answers_at_once_and_shutdown_waits_for_it(atenea):
 
 def test_the_settings_are_looked_up_by_flag_then_variable_then_default(atenea):
     variable = {"ATENEA_CONFIG": "variable.toml"}
-    assert atenea("config", "path").stdout == f"{atenea.config}\n"
+    assert here(atenea, "config", "path").stdout == f"{atenea.config}\n"
     assert (
-        atenea("config", "path", env={"XDG_CONFIG_HOME": "/x"}).stdout == "/x/atenea/atenea.toml\n"
+        here(atenea, "config", "path", env={"XDG_CONFIG_HOME": "/x"}).stdout
+        == "/x/atenea/atenea.toml\n"
     )
-    assert atenea("config", "path", env=variable).stdout == f"{atenea.home}/variable.toml\n"
-    assert atenea("config", "path", "--config", "/f", env=variable).stdout == "/f\n"
-    atenea("config", "show", env=variable, code=3)
-    assert atenea.json("config", "show")["path"] is None
+    assert here(atenea, "config", "path", env=variable).stdout == f"{atenea.home}/variable.toml\n"
+    assert here(atenea, "config", "path", "--config", "/f", env=variable).stdout == "/f\n"
+    here(atenea, "config", "show", env=variable, code=3)
+    assert json_here(atenea, "config", "show")["path"] is None
 
 
 def test_config_init_writes_a_private_valid_file_and_loses_nothing(atenea):
     atenea.dir.rmdir()
-    atenea("config", "init")
+    here(atenea, "config", "init")
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (atenea.dir, atenea.config)]
     assert modes == [0o700, 0o600]
-    atenea("config", "check")
+    here(atenea, "config", "check")
     atenea.config.write_text("mine")
-    assert "--force" in atenea("config", "init", code=2).stderr
-    atenea("config", "init", "--force")
+    assert "--force" in here(atenea, "config", "init", code=2).stderr
+    here(atenea, "config", "init", "--force")
     assert (atenea.dir / "atenea.toml.bak").read_text() == "mine"
 
 
 def test_config_show_fills_in_defaults_hides_values_and_loads_again(atenea):
     atenea.settings(process("a", env={"TOKEN": "s3cret"}, each=["x"], max_memory="2GiB", port=0))
-    shown = atenea("config", "show").stdout
+    shown = here(atenea, "config", "show").stdout
     (block,) = tomllib.loads(shown)["process"]
     assert (block["id"], block["ready_timeout"], block["max_memory"]) == ("a-x", "1m0s", "2GiB")
     assert "s3cret" not in shown
     atenea.config.write_text(shown)
-    assert atenea("config", "show").stdout == shown
+    assert here(atenea, "config", "show").stdout == shown
 
 
 def test_version_names_the_release_and_the_contract(atenea):
-    assert atenea("version").stdout.split()[::2] == list(atenea.json("version"))
-    assert atenea.json("version")["contract"] == "3.6.0"
+    assert here(atenea, "version").stdout.split()[::2] == list(json_here(atenea, "version"))
+    assert json_here(atenea, "version")["contract"] == "3.6.0"
     assert atenea("--version").stdout.startswith("atenea ")
 
 
@@ -233,15 +250,20 @@ def test_a_torn_notebook_is_still_read_and_a_newer_one_is_refused(atenea):
     (notebook := atenea.state / "incidents.jsonl").write_text(
         '{"at": "t", "op": "core.recover", "detail": "d", "pid": 1, "format": 1}\n{"at": "cut'
     )
-    assert [found["op"] for found in atenea.json("incidents")] == ["core.recover", "notebook.torn"]
+    assert [found["op"] for found in json_here(atenea, "incidents")] == [
+        "core.recover",
+        "notebook.torn",
+    ]
     notebook.write_text('{"format": 2}\n')
-    assert "has format 2" in atenea("incidents", code=4).stderr
+    assert "has format 2" in here(atenea, "incidents", code=4).stderr
 
 
 def test_config_show_hides_the_secrets_of_a_url(atenea):
     atenea.settings(
-        '[[mcp_server]]\nid = "a"\nurl = "https://me:hunter2@localhost/mcp?key=hunter2"'
+        '[[mcp_server]]\nid = "a"\nurl = "https://me:hunter2@localhost/mcp?key=hunter2"',
+        '[orchestrator.kivgraph]\nendpoint = "http://me:hunter2@localhost/"',
+        process("web", ready={"http": "http://localhost/health?token=hunter2"}),
     )
-    shown = atenea("config", "show").stdout
+    shown = here(atenea, "config", "show").stdout
     assert "https://localhost/mcp" in shown
     assert "hunter2" not in shown

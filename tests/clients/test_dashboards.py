@@ -4,6 +4,7 @@ from atenea.clients import dashboards
 from atenea.settings import load
 from atenea_wire.failure import Failure
 from harness import block
+from in_process import here
 from loopback import Server
 
 
@@ -33,7 +34,7 @@ def test_a_dry_run_writes_nothing(atenea):
     hosts = atenea.home / "hosts"
     hosts.write_text("")
     atenea.settings(*blocks(graph="http://localhost:7777/"))
-    done = atenea("dashboard", "hosts", "--dry-run", "--hosts-file", hosts)
+    done = here(atenea, "dashboard", "hosts", "--dry-run", "--hosts-file", hosts)
     assert "\n127.0.0.1 graph\n" in done.stdout
     assert hosts.read_text() == ""
 

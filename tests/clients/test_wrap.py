@@ -13,6 +13,7 @@ from atenea.settings import load
 from atenea.settings.profiles import PRESETS
 from atenea_wire.failure import Failure
 from harness import PROGRAMS, block, free_port
+from in_process import here
 from loopback import Server
 from programs.plain_mcp import over_http
 
@@ -113,7 +114,7 @@ def test_flags_of_a_profile_are_added_only_where_the_client_has_them(atenea, wra
     assert given["args"] == ["--model", "m", "--profile", "theirs", "--help"]
     assert "--gone" in report
     assert "not that its tools" in report  # Though nothing was refused
-    assert "omp" in atenea("wrap", "--help").stdout.split()
+    assert "omp" in here(atenea, "wrap", "--help").stdout.split()
 
 
 @pytest.mark.parametrize(
@@ -202,4 +203,4 @@ def test_headrooms_port_may_be_held_only_by_headroom(atenea, wrap):
 def test_refusals(atenea, words, code, message):
     keys = {"expose": "raw", "tools": ["*"], "effects": ["read"]}
     atenea.settings(block("mcp_server", id="raw", command=PLAIN, **keys))
-    assert message in atenea(*words, code=code, env={"PATH": str(atenea.home)}).stderr
+    assert message in here(atenea, *words, code=code, env={"PATH": str(atenea.home)}).stderr

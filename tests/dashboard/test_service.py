@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 from dashboard_harness import NODE, Dashboard
 from harness import PROGRAMS, process
+from in_process import here
 
 
 def test_it_follows_the_settings_and_its_faults_are_its_own(atenea):
@@ -15,10 +16,11 @@ def test_it_follows_the_settings_and_its_faults_are_its_own(atenea):
     atenea.start(before=[sys.executable, PROGRAMS / "faulty_atenea.py", "crash"])
     core, bystander = atenea.status()["pid"], atenea.wait("a")["pid"]
     assert "aiohttp" not in Path(f"/proc/{core}/maps").read_text()
-    assert "`enabled = true`" in atenea("dashboard", code=4).stderr
+    assert "`enabled = true`" in here(atenea, "dashboard", code=4).stderr
 
     with socket.create_server(("127.0.0.1", board.port)):
         atenea.settings(board.table, process("a"))
+        here(atenea, "reload")
         assert "address already in use" in atenea.wait(NODE, "down")["reason"]
     atenea.wait(NODE)
     browser = {"BROWSER": "sh -c 'echo \"$0\" >>opened' %s"}
@@ -44,6 +46,7 @@ def test_it_follows_the_settings_and_its_faults_are_its_own(atenea):
     assert (atenea.status()["pid"], atenea.node("a")["pid"]) == (core, bystander)
 
     atenea.settings(process("a"))
+    here(atenea, "reload")
     atenea.until(lambda status: not atenea.node("control/dashboard", status))
     socket.create_server(("127.0.0.1", board.port)).close()
 
@@ -55,6 +58,6 @@ def test_publishing_runs_tailscale_only_when_applied(atenea):
     fake.chmod(0o755)
     words, env = ("dashboard", "publish", "tailscale"), {"PATH": str(atenea.home)}
     arguments = f"serve --bg --https=443 {board.url}\n"
-    assert atenea(*words, env=env).stdout.startswith(f"tailscale {arguments}")
-    atenea(*words, "--apply", env=env)
+    assert here(atenea, *words, env=env).stdout.startswith(f"tailscale {arguments}")
+    here(atenea, *words, "--apply", env=env)
     assert (atenea.home / "ran").read_text() == arguments

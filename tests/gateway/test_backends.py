@@ -250,7 +250,7 @@ def test_headers_are_rebuilt_for_a_modern_http_backend(shared, chat, web_servers
         "raw.modern-web.add",
         tools=[{"name": "m", "inputSchema": MIRRORED}, {"name": "bad", "inputSchema": bad}],
     )
-    shared.until(lambda status: "bad" in shared.node("modern-web", status)["details"]["withheld"])
+    eventually(lambda: "bad" in shared.node("modern-web")["details"]["withheld"])
 
     assert said(chat.call("raw.modern-web.m", text="é")) == "é"
     headers = journal(shared, "modern-web", "tools/call")[-1]["headers"]
@@ -366,7 +366,8 @@ def test_a_late_backend_is_announced_and_a_sleeping_one_stays_listed(shared):
     chat = Client(shared, "--desktop-profile", "hasty")
     start = shared.spawn("start", "halted")
     chat.call("raw.sleepy.echo")
-    listed = chat.tools()
+    began_s, listed = time.monotonic(), chat.tools()
+    assert time.monotonic() - began_s < 7.5  # Without its startup_timeout it waits 8 s.
     assert "raw.sleepy.echo" in listed and "raw.halted.echo" not in listed
 
     (shared.home / "never").touch()

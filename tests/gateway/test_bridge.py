@@ -171,10 +171,13 @@ def test_an_installed_unit_is_started_in_place_of_a_detached_service(atenea):
     unit.parent.mkdir(parents=True)
     unit.touch()
     stand_in = atenea.home / "systemctl"
+    stand_in.write_text("#!/bin/sh\necho no bus >&2; exit 1")
+    stand_in.chmod(0o755)
+    refusal = atenea("mcp", input="", env={"PATH": str(atenea.home)}, code=4).stderr
+    assert "no bus; `atenea run --detach`" in refusal
     stand_in.write_text(
         f'#!/bin/sh\necho "$*" > "$HOME/orders"\n{shlex.join(COMMAND)} run --detach\n'
     )
-    stand_in.chmod(0o755)
 
     assert "result" in Client(atenea, env={"PATH": str(atenea.home)}).welcome
     assert (atenea.home / "orders").read_text() == "--user start atenea.service\n"

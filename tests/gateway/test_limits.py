@@ -110,7 +110,7 @@ def test_a_clients_answer_above_the_limit_fails_the_call_that_asked(shared):
 def test_a_client_that_stops_reading_costs_a_bounded_amount(shared, chat):
     deaf = Client(shared, name="deaf")
     ids = [deaf.begin("raw.b.big", size=10 << 20) for _ in range(14)]
-    shared.until(lambda status: "14 calls, 2 errors, 0 in flight" in str(status))
+    eventually(lambda: "14 calls, 2 errors, 0 in flight" in str(shared.status()))
 
     assert said(chat.call("raw.b.echo")) == "echo"
     texts = [said(deaf.answer(id)) for id in ids]

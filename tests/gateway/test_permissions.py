@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from harness import block
+from harness import alive, block, eventually
+from in_process import here, json_here
 from mcp_harness import BACKEND, LEGACY, MODERN, Client, backend, error_code, journal, said
 
 LONG = "a_very_long_name_" * 4
@@ -35,13 +36,14 @@ def settings(home):
     for name in ("api", "web", "mine/.git", "mine/deep", ".git"):
         (home / name).mkdir(parents=True)
     tools = [{"name": "pid", "effects": ["process"]}, {"name": "fail", "effects": ["write"]}, RULED]
+    noted, page = {"JOURNAL": str(home / "pointer.journal")}, "http://127.0.0.1:1/ui"
     return [
         '[orchestrator]\neffects = ["write"]\nclient_effects = ["process"]',
         backend("b", tools=["echo", "pid", "fail", "sleep", "wait", "typo"], tool=tools),
         backend("wider", tools=["echo", "pidd"], tool=[WIDENED]),
         backend("odd", "--tools", ",".join(ODD)),
         backend("agent-device", "--tools", "click,install"),
-        block("mcp_server", id="pointer", command=BACKEND, dashboard="http://127.0.0.1:1/ui"),
+        block("mcp_server", id="pointer", command=BACKEND, env=noted, dashboard=page),
         block("mcp_server", id="broken", command=["sh", "-c", "echo no licence >&2; exit 9"]),
         block("repository", id="api", path=str(home / "api")),
         block("repository", id="web", path=str(home / "web")),
@@ -79,9 +81,10 @@ def test_a_refusal_names_the_setting_and_so_do_status_and_check(shared, chat):
         "process",
     ]
     assert remedy in said(refusal) and remedy in refusal["result"]["structuredContent"]["message"]
-    assert remedy in shared("status").stdout
+    assert remedy in here(shared, "status").stdout
     assert (
-        f"calls to fail, sleep are refused until you {remedy}" in shared("config", "check").stderr
+        f"calls to fail, sleep are refused until you {remedy}"
+        in here(shared, "config", "check").stderr
     )
     assert remedy in shared("mcp", "--check").stdout
 
@@ -108,7 +111,7 @@ def test_no_tool_outside_the_allow_list_is_suggested(chat):
 def test_a_clients_name_adds_no_line_to_the_status(shared):
     Client(shared, name="two\nlines")
 
-    assert "two lines" in shared("status", "chats").stdout
+    assert "two lines" in here(shared, "status", "chats").stdout
 
 
 def test_the_grant_of_a_handshake_outlasts_another_and_a_change_of_era(shared):
@@ -144,6 +147,7 @@ def test_a_profile_holds_at_list_and_at_call(shared):
     assert list(chat.tools()) == ["raw.b.echo", "raw.b.fail", "raw.b.sleep", "raw.b.wait"]
     for tool, key in (("raw.b.pid", "disabled_tools"), ("catalog.repositories", "enabled_tools")):
         assert error_code(answer := chat.call(tool)) == "profile_denied" and key in said(answer)
+    assert chat.call("raw.b.typo")["error"]["code"] == -32602  # As `fallback = "none"` says
     assert 'tool_timeout of profile "few"' in said(chat.call("raw.b.wait"))
     assert '"few"' in shared("mcp", "--desktop-profile", "fwe", input="", code=2).stderr
 
@@ -189,7 +193,7 @@ def test_every_call_leaves_a_receipt_without_its_arguments(shared):
     chat.notify("notifications/cancelled", requestId=chat.begin("raw.b.wait"))
     chat.call("catalog.repositories")
 
-    found = shared.json("receipts", "--chat", "audited\x1b[2J", "--since", "1h")
+    found = json_here(shared, "receipts", "--chat", "audited\x1b[2J", "--since", "1h")
     assert [(one["tool"], one["verdict"], one["effects"]) for one in reversed(found)] == [
         ("raw.b.pid", "ok", ["process"]),
         ("raw.b.fail", "refused", ["write"]),
@@ -201,13 +205,13 @@ def test_every_call_leaves_a_receipt_without_its_arguments(shared):
     assert "private" not in json.dumps(found)
     assert (found[0]["kind"], found[-1]["kind"]) == ("own", "raw")
     assert not list(shared.state.glob("metrics.duckdb.spool/*.jsonl"))
-    table = shared(
-        "receipts", "--server", "b", "--verdict", "refused", "--tool", "*.f*", "-n", "1"
+    table = here(
+        shared, "receipts", "--server", "b", "--verdict", "refused", "--tool", "*.f*", "-n", "1"
     ).stdout
     assert len(table.splitlines()) == 2 and "raw.b.fail" in table and "\x1b" not in table
     details = shared.node(found[0]["chat"])["details"]
     assert (details["calls"], details["errors"], details["in_flight"]) == (6, 3, 0)
-    assert "--since" in shared("receipts", "--since", "lately", code=2).stderr
+    assert "--since" in here(shared, "receipts", "--since", "lately", code=2).stderr
 
 
 def test_detect_asks_what_runs_and_starts_the_rest_once(shared, chat):
@@ -217,11 +221,13 @@ def test_detect_asks_what_runs_and_starts_the_rest_once(shared, chat):
 
     assert found["answered_by"]["by"] == "service"
     assert len(journal(shared, "b", "initialize")) == 1
+    (probed,) = {message["pid"] for message in journal(shared, "pointer")}
+    assert not alive(probed)
     assert (servers["pointer"]["name"], servers["b"]["version"]) == ("fixture", "1.0")
     assert servers["broken"]["reason"] == "exited with status 9\nno licence"
     assert servers["pointer"]["dashboard"] == "http://127.0.0.1:1/ui"
     assert shared.node("broken")["state"] == "down"
-    assert "dashboard http://127.0.0.1:1/ui" in shared("status", "mcp/").stdout
+    assert "dashboard http://127.0.0.1:1/ui" in here(shared, "status", "mcp/").stdout
 
 
 def test_without_a_service_detect_and_status_still_answer(atenea):
@@ -238,7 +244,7 @@ def test_servers_that_are_not_raw_are_probed_on_a_rhythm(atenea):
     atenea.start(
         '[core]\nhealth_probe_every = "100ms"', block("mcp_server", id="p", command=BACKEND)
     )
-    atenea.wait("p")
+    eventually(lambda: atenea.node("p")["state"] == "ready")
 
     assert (
         json.loads((atenea.state / "mcp-health.json").read_text())["servers"]["p"]["state"] == "ok"

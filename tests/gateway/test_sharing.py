@@ -156,14 +156,11 @@ def test_a_change_is_announced_to_both_eras_and_a_bad_schema_sinks_one_tool(shar
     either = {"name": "either", "inputSchema": {"type": "object", "anyOf": [{}]}}
     array = {"name": "array", "inputSchema": {"type": "array"}}
     old.call("raw.new.add", tools=[either, array])
-    shared.until(lambda status: len(shared.node("new", status)["details"]["withheld"]) == 2)
+    eventually(lambda: len(shared.node("new")["details"]["withheld"]) == 2)
     assert old.request("ping") and old.inbox == []
 
-    listing = {
-        "name": "listing",
-        "inputSchema": {"type": "object"},
-        "outputSchema": {"type": "array"},
-    }
+    takes = {"type": "object", "properties": {"n": {"minimum": 1.5, "x-é": None}}, "$id": "a"}
+    listing = {"name": "listing", "inputSchema": takes, "outputSchema": {"type": "array"}}
     old.call("raw.new.add", tools=[listing])
 
     old.hear(CHANGED)
@@ -171,7 +168,7 @@ def test_a_change_is_announced_to_both_eras_and_a_bad_schema_sinks_one_tool(shar
     assert "raw.new.either" not in old.tools()
     assert "anyOf" in old.call("raw.new.either")["error"]["message"]
     assert "2 withheld (either" in shared("status", "new").stdout
-    assert new.tools()["raw.new.listing"]["outputSchema"] == {"type": "array"}
+    assert new.tools()["raw.new.listing"] == listing | {"name": "raw.new.listing"}
     assert old.tools()["raw.new.listing"]["outputSchema"]["required"] == ["result"]
     assert old.call("raw.new.listing", structured=[1])["result"]["structuredContent"] == {
         "result": [1]
@@ -202,17 +199,16 @@ def test_a_null_for_structured_content_does_not_hide_the_text(chat):
     assert "structuredContent" not in chat.call("raw.old.echo", structured=None)["result"]
 
 
-@pytest.mark.parametrize("server", ["old", "new"])
-def test_a_request_that_its_server_cannot_parse_fails_alone(shared, chat, server):
-    tool = f"raw.{server}.sleep"
-    sent = len(journal(shared, server, "tools/call"))
+def test_a_request_that_its_server_cannot_parse_fails_alone(shared, chat):
+    sent = {server: len(journal(shared, server, "tools/call")) for server in ("old", "new")}
     texts = ["UNPARSABLE", "slow", "UNPARSABLE", "slow"]
-    ids = [chat.begin(tool, seconds=1.0, text=text) for text in texts]
+    ids = {s: [chat.begin(f"raw.{s}.sleep", seconds=1.0, text=t) for t in texts] for s in sent}
 
-    failed = f"unavailable: {server}: it could not parse the request; see its log"
-    assert [said(chat.answer(id)) for id in ids] == [failed, "slow", failed, "slow"]
-    assert len(journal(shared, server, "tools/call")) == sent + 2
-    assert "too deep" in shared("logs", server).stdout
+    for server in sent:
+        failed = f"unavailable: {server}: it could not parse the request; see its log"
+        assert [said(chat.answer(id)) for id in ids[server]] == [failed, "slow", failed, "slow"]
+        assert len(journal(shared, server, "tools/call")) == sent[server] + 2
+        assert "too deep" in (shared.state / f"logs/mcp/{server}.log").read_text()
 
 
 def test_a_server_that_answers_no_ping_still_fails_only_what_it_cannot_parse(shared, chat):
@@ -227,12 +223,12 @@ def test_a_server_that_answers_no_ping_still_fails_only_what_it_cannot_parse(sha
     assert all("could not parse" in said(chat.answer(id)) for id in guilty)
 
 
-@pytest.mark.parametrize("server", ["strict", "silent"])
-def test_a_server_that_answers_everything_with_no_id_fails_every_call(chat, server):
-    ids = [chat.begin(f"raw.{server}.echo", text="SPOIL") for _ in range(3)]
+def test_a_server_that_answers_everything_with_no_id_fails_every_call(chat):
+    tools = ["raw.strict.echo", "raw.silent.echo"]  # One of each era
+    ids = [chat.begin(tool, text="SPOIL") for tool in tools * 3]
 
     assert all("errors that name no request" in said(chat.answer(id)) for id in ids)
-    assert said(chat.call(f"raw.{server}.echo", text="RECOVER")) == "RECOVER"
+    assert all(said(chat.call(tool, text="RECOVER")) == "RECOVER" for tool in tools)
 
 
 def test_a_server_that_complains_of_every_ping_fails_only_what_it_cannot_parse(shared, chat):

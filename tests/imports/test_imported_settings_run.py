@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from harness import PROGRAMS, ask, eventually
+from in_process import here
 
 RECORDER = """\
 import json, os, sys, time
@@ -27,11 +28,11 @@ def app(atenea):
 
 
 def import_and_run(atenea, file, env=None):
-    atenea("config", "init")
+    here(atenea, "config", "init")
     done = atenea("config", "import", file, env=env)
     with atenea.config.open("a") as settings:
         settings.write(done.stdout)
-    atenea("config", "check")
+    here(atenea, "config", "check")
     atenea.start(env=env)
     return done.stderr
 
@@ -93,5 +94,5 @@ def test_an_imported_supervisord_conf_runs_as_it_did(atenea, app):
 
 def test_a_refused_file_appends_nothing(atenea, app):
     (app / "a.conf").write_text("[program:good]\ncommand=x\n[program:bad]\ncommand=%d\n")
-    done = atenea("config", "import", app / "a.conf", code=2)
+    done = here(atenea, "config", "import", app / "a.conf", code=2)
     assert (done.stdout, "[program:bad]" in done.stderr) == ("", True)

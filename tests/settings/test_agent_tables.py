@@ -47,6 +47,16 @@ def test_an_empty_sensitive_list_is_not_an_omitted_one():
     assert parse(extends="builtin", security={"sensitive": ["x"]}).sensitive == ("x",)
 
 
+def test_every_type_of_result_field_loads():
+    plain = [
+        {"name": f"a_{t}", "type": t} for t in ("string", "string_list", "int", "float", "bool")
+    ]
+    nested = [{"name": f"a_{t}", "type": t, "field": plain} for t in ("record", "record_list")]
+    fields = parse(agent=[AGENT | {"result": plain + nested}]).agents["wc"].result
+    assert [each.type for each in fields] == [each["type"] for each in plain + nested]
+    assert fields[5].field == fields[6].field == fields[:5]
+
+
 def test_shipped_agents_remain_unless_redeclared():
     agents = parse(agent=[AGENT, AGENT | {"name": "reviewer", "pool": "review"}]).agents
     assert list(agents) == [*SHIPPED, "wc"]
@@ -56,6 +66,16 @@ def test_shipped_agents_remain_unless_redeclared():
     reader = parse(agent=[AGENT | {"reads_subject": True}]).agents["wc"]
     assert (reader.pool, reader.reads_subject) == ("agent", True)
     assert {"history"} <= set(agents["explore"].context) and "workspace" in agents["plan"].context
+
+
+def test_a_result_takes_every_type_and_records_nest():
+    plain = ("string", "string_list", "int", "float", "bool")
+    inner = [{"name": f"f{number}", "type": type} for number, type in enumerate(plain)]
+    record = {"name": "one", "type": "record", "field": inner}
+    many = {"name": "many", "type": "record_list", "required": True, "field": [record]}
+    (found,) = parse(agent=[AGENT | {"result": [many]}]).agents["wc"].result
+    assert (found.type, found.required, found.field[0].type) == ("record_list", True, "record")
+    assert tuple(field.type for field in found.field[0].field) == plain
 
 
 def result(**field):

@@ -63,6 +63,8 @@ def test_unknown_keys_are_refused_together_with_their_paths_and_the_nearest_key(
         ('[[process]]\nrun = "x"', "process #1: missing key `id`"),
         ('[process]\nid = "a"', "process: expected `list`, got `table`"),
         (process("a/b"), "id: use letters"),
+        (block("process", id="a", lifecycle="once"), "write either `command`"),
+        (block("process", id="a", lifecycle="once", run="x", command="x"), "write either"),
         (process("a", args=["x"]), "either `command`, with its `args`, or `run`"),
         (process("a", stop_grace=5), 'process "a": stop_grace: 5 is not a duration'),
         (process("a", stop_grace="1d"), "'1d' is not a duration"),
