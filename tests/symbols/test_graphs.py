@@ -301,6 +301,13 @@ def test_a_table_is_checked_only_when_its_runner_is_attached(runner, tables, wor
         settings(EXTENDS, table("orchestrator", runners=[runner]), tables)
 
 
+def test_tokensave_serves_only_what_it_can_answer():
+    loaded = settings(EXTENDS)
+    ids = loaded.file.orchestrator.tokensave.implementations
+    served = {loaded.catalog.implementations[id].capability for id in ids}
+    assert served == {"code.context", "symbol.calls", "symbol.overview"}
+
+
 def test_a_far_side_takes_the_keys_of_a_process_and_follows_the_settings(atenea):
     def declare(runners, **keys):
         far = far_side("kivgraph.process", "serve", lifecycle="persistent", needs=["db"], **keys)

@@ -2,11 +2,13 @@
 
 import ast
 import os
+import random
 import sysconfig
 from pathlib import Path
 
 import pytest
 
+from atenea.providers.symbols import grammars, index, trees
 from atenea.providers.symbols.grammars import GRAMMARS, declarations
 from capability_harness import repository
 from harness import eventually, gone
@@ -215,3 +217,51 @@ def test_any_line_end_is_read_and_the_last_may_be_missing(line_end):
     found, has_errors = declarations(text, GRAMMARS[".go"])
     assert [(s.name, s.line, s.summary) for s in found] == [("F", 3, "Does."), ("S", 4, "")]
     assert not has_errors
+
+
+def test_a_damaged_text_gives_names_that_stand_where_they_are_said_to():
+    dice, checked = random.Random(7), 0
+    bits = [b"", b"\xff", b"\0", b"\n", b"{" * 99, "é".encode(), *b"( [ ] ' /* , = ;".split()]
+    for _ in range(600):
+        name = dice.choice(list(SOURCES))
+        text = bytearray(SOURCES[name][0].encode())
+        for at in dice.choices(range(len(text)), k=3):
+            text[at : at + dice.choice((0, 1, 5, 99))] = dice.choice(bits)
+        lines = text.decode(errors="replace").split("\n")
+        for each in declarations(bytes(text), GRAMMARS[name[1:]])[0]:
+            assert each.name and "\n" not in each.qualified, text
+            assert 1 <= each.line <= each.end_line <= len(lines), text
+            assert each.name[0] in lines[each.line - 1][each.column - 1 :], text
+            checked += 1
+    assert checked > 1000
+
+
+def test_a_column_counts_characters_however_long_the_line():
+    found, _ = declarations(f"let a = '{'é' * 5000}', b".encode(), GRAMMARS[".js"])
+    assert [symbol.column for symbol in found] == [5, 5013]
+
+
+def test_deep_nesting_costs_no_more_than_its_length():
+    found, _ = declarations(b"mod a{" * 3000 + b"}" * 3000, GRAMMARS[".rs"])
+    assert (len(found), found[-1].depth, len(found[-1].parent)) == (3000, 2999, 400)
+
+
+@pytest.mark.parametrize(
+    ("module", "limit", "value", "text", "words"),
+    [
+        (trees, "_CPU_MAX_S", 0.01, "/* " * 20_000, "0.01 s to parse"),
+        (trees, "_GROWTH_MAX_BYTES", -1 << 30, "a<" * 50_000, "MiB to parse"),
+        (grammars, "_SYMBOLS_MAX", 2, "let a, b, c", "2 declarations"),
+    ],
+    ids=["time", "memory", "declarations"],
+)
+def test_a_file_past_a_limit_is_left_out_and_the_next_is_read(
+    tmp_path, monkeypatch, module, limit, value, text, words
+):
+    def parse(text):
+        (path := tmp_path / "a.ts").write_text(text)
+        return index._parse(str(path), len(text), (0, 0, 0))
+
+    monkeypatch.setattr(module, limit, value)
+    assert words in parse(text).flaw
+    assert parse("let next").names == ".next\n"

@@ -16,6 +16,7 @@ from atenea.confinement import is_sensitive
 from atenea.providers.search.scan import Tree, text_of
 from atenea.providers.symbols import grammars
 from atenea.providers.symbols.grammars import GRAMMARS, Symbol
+from atenea.providers.symbols.trees import Excess
 from atenea.store.files import write_atomically
 
 FILE_MAX_BYTES = 2 << 20
@@ -166,6 +167,8 @@ def _parse(location: str, size: int, stamp: tuple[int, int, int]) -> File:
             grammar = GRAMMARS["." + location.rpartition(".")[2]]
             symbols, has_errors = grammars.declarations(text, grammar)
             has_errors |= bool(nul_at) or (size > 3 and not text)
+    except Excess as excess:
+        flaw = str(excess)
     except OSError as error:
         flaw, stamp = f"cannot be read: {error.strerror}", (0, 0, 0)
     names = "".join(f".{symbol.qualified}\n" for symbol in symbols).lower()
