@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from atenea_wire.failure import denied, invalid, not_found, unavailable
 T = TypeVar("T")
 
 _FRAME_TTL_S = 120.0  # A person may have to read and confirm the action.
+_ACTING_SHARE = 0.75  # Of the timeout. No input may follow the report that a call has failed.
 _TEXT_MAX_CHARS = 4096
 _MODIFIERS = ("cmd", "shift", "alt", "ctrl")
 _RANGES = {"clicks": (1, 3), "dx": (-100, 100), "dy": (-100, 100)}
@@ -144,7 +146,9 @@ class _Desktop:
             raise invalid("frame_id: the frame is of another application")
         _admit(table, frame.app.names, acting=True)
         _check(verb, arguments, frame.size)
-        await self._call(question, verb, arguments | _of(frame.app) | {"frame": frame.frame}, dict)
+        allowed_s = question.settings.file.orchestrator.desktop.timeout * _ACTING_SHARE
+        arguments |= {"frame": frame.frame, "until_s": time.monotonic() + allowed_s}
+        await self._call(question, verb, arguments | _of(frame.app), dict)
         result = {"did": verb, "application": asked, "bundle_id": frame.app.bundle_id}
         return Answer(result=result | {"action_sent": True})
 

@@ -43,6 +43,8 @@ def test_the_lists_the_frames_and_the_look_then_act_rule(tmp_path):
 
         allow(applications=["Gedit", "Term"])
         assert "look_then_act" in chat.refused("desktop.click", **click)
+        assert "not in `applications`" in chat.refused("desktop.inspect", application="absent")
+        assert "frame_id" in other.refused("desktop.click", application="Gedit", x=1, y=1)
         for bad in (
             {"x": 300},
             {"y": -1},
@@ -70,6 +72,8 @@ def test_the_lists_the_frames_and_the_look_then_act_rule(tmp_path):
         allow(applications=["Gedit"], look_then_act=True)
         assert chat.ok("desktop.click", **click)["action_sent"]
         assert "look_then_act is on" in atenea("status").stdout
+        allow(applications=["Gedit"], action_applications=["Term"])
+        assert "not in `action_applications`" in other.refused("desktop.click", **click)
 
         atenea.change(attaching("desktop", client_effects=[]))
         assert "client_effects" in atenea("desktop", "apps", code=5).stderr

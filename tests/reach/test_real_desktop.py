@@ -5,6 +5,7 @@ import contextlib
 import io
 import os
 import pty
+import re
 import select
 import sys
 
@@ -163,6 +164,22 @@ def test_no_key_is_sent_while_another_application_has_seized_the_keyboard(desk):
     assert "permission_denied" in desk.chat.refused("desktop.type", **frame, text="x")
     prompt.terminate()
     prompt.wait()
+
+
+def test_typing_stops_before_its_timeout_and_says_how_far_it_got(desk):
+    form, rules = desk.form("Slow", 800, 250), desk.atenea.config.read_text()
+    try:
+        desk.atenea.change(rules.partition("\n")[2], table("orchestrator.desktop", timeout="3s"))
+        _, frame = look(desk, "Slow")
+        desk.chat.ok("desktop.click", **frame, x=150, y=75)
+        refusal = desk.chat.refused("desktop.type", **frame, text="\n" * 4096)
+    finally:
+        desk.atenea.change(rules.partition("\n")[2])
+    typed = re.fullmatch(r"timeout: .*; ([\d,]+) characters were typed", refusal)[1]
+    desk.chat.ok("desktop.click", **look(desk, "Slow")[1], x=150, y=175)
+    assert len(list(iter(lambda: heard(form), ["clicked"]))) == int(typed.replace(",", ""))
+    form.terminate()
+    form.wait()
 
 
 def test_an_applications_own_menu_takes_keys(desk):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from Xlib import XK, X, error
 from Xlib.ext import xinput, xtest
@@ -22,6 +22,7 @@ _NAMES = {
 }
 LEAVING = (XK.XK_Return, XK.XK_Tab, XK.XK_Escape)  # These put nothing into a field.
 _OF_THE_SERVER = {XK.XK_BackSpace, *range(XK.XK_F1, XK.XK_F12 + 1)}  # With Ctrl and Alt
+_RUN_MAX_KEYS = 128
 _GROUP_MASK = 0x6000  # Of the state: a layout other than the first is in use.
 
 
@@ -37,8 +38,17 @@ def keysym_of(key: str) -> int:
     raise invalid(f"a key is one character, f1 to f12, or one of {names}")
 
 
-def press(screen: Screen, window: Window, keysyms: Sequence[int], held: Sequence[str] = ()) -> None:
-    """A symbol that is on no key borrows an unused one, until the application has read it."""
+def press(
+    screen: Screen,
+    window: Window,
+    keysyms: Sequence[int],
+    held: Sequence[str] = (),
+    on_sent: Callable[[int], None] = lambda _: None,
+) -> None:
+    """A symbol that is on no key borrows an unused one, until the application has read it.
+
+    `on_sent` is given the length of each run of keys, and may raise to stop the rest.
+    """
     if {"ctrl", "alt"} <= set(held) and not _OF_THE_SERVER.isdisjoint(keysyms):
         raise denied("the X server takes that key as a shortcut, to end or to leave the session")
     display, first = screen.display, screen.display.display.info.min_keycode
@@ -90,6 +100,7 @@ def press(screen: Screen, window: Window, keysyms: Sequence[int], held: Sequence
             for code in borrowed.values():
                 display.change_keyboard_mapping(code, [(X.NoSymbol, X.NoSymbol)])
             display.sync()
+        on_sent(len(run))
 
 
 def _is_a_shortcut(screen: Screen, strokes: Iterable[Sequence[int]], state: int) -> bool:
@@ -126,10 +137,11 @@ def _runs(
     run: list[int] = []
     borrowed: dict[int, int] = {}
     for keysym in keysyms:
+        lacking = keysym not in known and keysym not in borrowed
+        if len(run) == _RUN_MAX_KEYS or (lacking and len(borrowed) == len(unused)):
+            yield run, borrowed
+            run, borrowed = [], {}
         if keysym not in known and keysym not in borrowed:
-            if len(borrowed) == len(unused):
-                yield run, borrowed
-                run, borrowed = [], {}
             borrowed[keysym] = unused[len(borrowed)]
         run.append(keysym)
     yield run, borrowed

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import base64
 import io
+import math
 import re
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -78,18 +80,25 @@ def point(verb: str, screen: Screen, arguments: Arguments) -> object:
 
 
 def type_text(screen: Screen, arguments: Arguments) -> object:
-    window, typed = _focused(screen, arguments), 0
-    # A tab or a new line may move the focus, so it is judged again after each.
-    for piece in re.findall(r"[^\t\n]*[\t\n]|[^\t\n]+", arguments["text"]):
-        try:
-            screen.settle(window)
+    window, text, typed = _focused(screen, arguments), arguments["text"], 0
+
+    def on_sent(keys: int) -> None:
+        nonlocal typed
+        if (typed := typed + keys) < len(text):
+            _await_reading(screen, window, arguments)
+
+    try:
+        _await_reading(screen, window, arguments)
+        # A tab or a new line may move the focus, so it is judged again after each.
+        for piece in re.findall(r"[^\t\n]*[\t\n]|[^\t\n]+", text):
             accessibility.refuse_password_field(screen, arguments["pid"])
-        except Failure as failure:
-            unknown = failure.kind is Kind.NOT_FOUND
-            why = "cannot tell whether the focus is in a password field: " * unknown
-            raise denied(f"{why}{failure.message}; {typed:,} characters were typed") from None
-        keyboard.press(screen, window, list(map(keyboard.keysym_of, piece)))
-        typed += len(piece)
+            _check_time(arguments)
+            keyboard.press(screen, window, list(map(keyboard.keysym_of, piece)), on_sent=on_sent)
+    except Failure as failure:
+        said = f"{failure.message}; {typed:,} characters were typed"
+        if failure.kind is Kind.NOT_FOUND:
+            raise denied(f"cannot tell whether the focus is in a password field: {said}") from None
+        raise Failure(failure.kind, said) from None
     return {"typed": typed}
 
 
@@ -97,13 +106,27 @@ def press_key(screen: Screen, arguments: Arguments) -> object:
     keysym, window = keyboard.keysym_of(arguments["key"]), _focused(screen, arguments)
     if keysym not in keyboard.LEAVING:
         try:
-            screen.settle(window)
+            _await_reading(screen, window, arguments)
             accessibility.refuse_password_field(screen, arguments["pid"])
         except Failure as failure:
             if failure.kind is not Kind.NOT_FOUND:
                 raise
+    _check_time(arguments)
     keyboard.press(screen, window, [keysym], arguments.get("modifiers", ()))
     return {"pressed": True}
+
+
+def _await_reading(screen: Screen, window: Window, arguments: Arguments) -> None:
+    """Until then, a key that is still on its way could move the focus."""
+    _check_time(arguments)
+    while not screen.settle(window):
+        _check_time(arguments)
+
+
+def _check_time(arguments: Arguments) -> None:
+    """`until_s` is on the monotonic clock, which all processes share."""
+    if time.monotonic() > arguments.get("until_s", math.inf):
+        raise Failure(Kind.TIMEOUT, "the time ran out (see orchestrator.desktop.timeout)")
 
 
 def _names(arguments: Arguments) -> tuple[str, str]:
@@ -111,6 +134,7 @@ def _names(arguments: Arguments) -> tuple[str, str]:
 
 
 def _target(screen: Screen, arguments: Arguments) -> Window:
+    _check_time(arguments)
     if not screen.display.has_extension(xtest.extname):
         raise unavailable("this X server has no XTEST extension, so no input can be sent")
     return screen.framed(arguments["frame"], _names(arguments))

@@ -184,23 +184,24 @@ class Screen:
             time.sleep(0.01)  # A window manager sends no answer to the request.
         self.settle(window)
 
-    def settle(self, window: Window) -> None:
-        """Wait until the application has read all that was sent to it."""
+    def settle(self, window: Window) -> bool:
+        """Wait until the application has read all that was sent to it. False if it is too busy."""
         ping = self.atom("_NET_WM_PING")
         if ping not in window.own.get_wm_protocols():
             time.sleep(_REPAINT_S)
-            return
+            return True
         self.root.change_attributes(event_mask=X.SubstructureNotifyMask)
         stamp = int.from_bytes(os.urandom(3))
         window.own.send_event(self._message(window, "WM_PROTOCOLS", ping, stamp, window.own.id))
-        give_up_s = time.monotonic() + 2 * _PATIENCE_S
-        while not any(
+        give_up_s, answered = time.monotonic() + 2 * _PATIENCE_S, True
+        while answered and not any(
             each.type == X.ClientMessage and list(each.data[1][:2]) == [ping, stamp]
             for each in self.events()
         ):
-            if not select.select([self.display], [], [], max(0, give_up_s - time.monotonic()))[0]:
-                break
+            left_s = give_up_s - time.monotonic()
+            answered = left_s > 0 and bool(select.select([self.display], [], [], left_s)[0])
         self.root.change_attributes(event_mask=0)
+        return answered
 
     def events(self) -> list[Any]:
         self.display.flush()
