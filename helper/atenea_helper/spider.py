@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import sys
+import time
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
@@ -13,20 +14,26 @@ import msgspec
 
 from atenea.providers import serving
 from atenea.providers.web import pages
+from atenea_helper.web import deadline
 from atenea_helper.web.documents import Document, check_selector
-from atenea_helper.web.fetching import Fetcher
+from atenea_helper.web.fetching import Fetched, Fetcher
 from atenea_helper.web.walk import Order, Walk
 from atenea_wire.failure import Failure
 
 
 async def read(arguments: dict[str, Any]) -> pages.Page:
     reading = msgspec.convert(arguments, pages.Reading)
+    until_s = time.monotonic() + reading.timeout_s
     for each in reading.selectors:
         check_selector(each)
     async with Fetcher.open(
         reading.level, reading.proxy, reading.browser, reading.timeout_s
     ) as one:
         fetched = await one.get(reading.url, follow=True)
+    return deadline.until(until_s, partial(_page, fetched, reading))
+
+
+def _page(fetched: Fetched, reading: pages.Reading) -> pages.Page:
     document, room_chars = Document(fetched), pages.CONTENT_MAX_CHARS
     page = pages.Page(fetched.url, fetched.status, document.title, [], document.challenge)
     for selector in reading.selectors or [""]:

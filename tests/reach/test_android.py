@@ -16,7 +16,7 @@ from PIL import Image
 from atenea.providers.android import views
 from atenea_wire.failure import Failure
 from capability_harness import calls
-from harness import PROGRAMS, alive, gone
+from harness import PROGRAMS, alive, eventually, gone
 from reach_harness import attaching, shut_in, table
 
 SERIAL = "emulator-5554"
@@ -81,6 +81,8 @@ def looking(phone):
         "absent": "not att",
     }.items():
         assert why in phone.refused("android.screenshot", serial=serial)
+    for verb, more in {"inspect": {}, "mirror": {}, "key": {"frame_id": "0", "key": "up"}}.items():
+        assert "allowed_serials" in phone.refused(f"android.{verb}", serial="OTHER", **more)
     assert phone.ok("android.diagnose")["selected_backend"] == "adb"
     assert "png_base64" not in phone.ok("android.screenshot")
     png = (phone.atenea.home / "screen.png").read_bytes()
@@ -149,7 +151,7 @@ def stale_frames(phone):
 
 
 def selectors(phone):
-    frames = [phone.frame(semantic=True) for _ in range(5)]
+    frames = [phone.frame(semantic=True) for _ in range(6)]
     phone.show("blue", dump=DUMP.replace("[10,10][50,30]", "[20,200][60,220]"))
     phone.ok("android.tap", frame_id=frames.pop(), selector={"text": "Send é"})
     for text, why in {"Twin": "2 controls", "Off": "no visible"}.items():
@@ -158,12 +160,16 @@ def selectors(phone):
     assert "password field" in phone.refused("android.type", frame_id=frames.pop(), **pin)
     phone.show(window="Window{2 u0 b/.Pay}")
     assert "window or the" in phone.refused("android.type", frame_id=frames.pop(), **pin)
+    phone.show(dump=DUMP.replace('rotation="0"', 'rotation="1"'))
+    assert "the orientation" in phone.refused("android.type", frame_id=frames.pop(), **pin)
     assert phone.inputs()[-1] == ["tap", "40", "210"]
 
 
 def mirroring(phone):
     pid = phone.ok("android.mirror")["pid"]
     assert phone.ok("android.mirror")["already_running"] and alive(pid)
+    fixed = ["-s", SERIAL, "--no-audio", "--window-title", f"Atenea {SERIAL}"]
+    eventually(lambda: fixed in calls(phone.atenea, "adb"))
     assert phone.ok("android.unmirror")["did"] == "unmirror" and gone(pid)
     pid = phone.ok("android.mirror")["pid"]
     phone.atenea("restart", "runners/android")
@@ -228,3 +234,5 @@ def test_a_damaged_hierarchy_is_read_or_refused():
             found = views.parse(bytes(dump)).filtered({"visible_only": True})
             read += all(view.row(SERIAL)["serial"] == SERIAL for view in found)
     assert 100 < read < 500
+    with pytest.raises(Failure, match="50,000 tags"):
+        views.parse(b"<hierarchy>" + b"<a/>" * 50_000 + b"</hierarchy>")

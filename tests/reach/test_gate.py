@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from atenea.providers.web import proxy
 from atenea.providers.web.gate import Gate, endpoint_of
 from atenea.settings.reach import Web
 from atenea_wire.failure import Failure
@@ -58,6 +59,17 @@ def test_the_inside_is_refused_however_it_is_spelled():
 def test_domains_narrow_and_never_outrank_denied(entry, allowed):
     hosts = ("site.test", "a.site.test", "notsite.test", "café.test", "both.test")
     assert {h for h in hosts if verdict(f"http://{h}", domains=(entry,)) == [OUTSIDE]} == allowed
+
+
+@pytest.mark.parametrize("unit", [b"a\n", b"HTTP/1.1 100 Continue\r\n\r\n"])
+def test_a_head_without_end_is_dropped_before_it_holds_up_the_service(unit):
+    async def relay():
+        (site := asyncio.StreamReader()).feed_data(unit * 6000)
+        async with asyncio.timeout(5):
+            await proxy._relay_head(site, None)
+
+    with pytest.raises(EOFError):
+        asyncio.run(relay())
 
 
 def test_what_is_no_web_address_is_refused():

@@ -1,11 +1,13 @@
 """Telling what a body is, and a challenge from a page."""
 
 import random
+import time
 
 import pytest
 
 from atenea.providers.web import bodies
 from atenea.providers.web.pages import is_challenge
+from atenea_helper.web import deadline
 from atenea_wire.failure import Failure
 
 
@@ -46,6 +48,18 @@ def test_any_bytes_are_text_or_are_refused():
             bodies.read(data, f"text/html; charset={name.decode('latin1')}").text.encode()
         except Failure as failure:
             assert "not text" in failure.message
+
+
+@pytest.mark.slow
+def test_work_is_cut_at_its_deadline_and_not_once_it_has_ended():
+    def forever():
+        while True:
+            time.sleep(0.01)
+
+    assert deadline.until(0, lambda: "done") == "done"
+    with pytest.raises(Failure, match="too long"):
+        deadline.until(until_s := time.monotonic() + 0.8, forever)
+    assert time.monotonic() >= until_s
 
 
 def test_a_challenge_is_told_from_a_page_that_speaks_of_one():

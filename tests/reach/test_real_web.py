@@ -10,10 +10,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 import outside
-from harness import ROOT
+from harness import ROOT, eventually, gone
 from reach_harness import (
     CHALLENGE,
     ELSEWHERE,
@@ -184,6 +185,8 @@ def test_broken_and_outsized_markup(web):
     assert "at most 100,000 elements" in web.chat.refused("web.fetch", **asked)
     (page,) = web.chat.ok("web.fetch", **asked | {"format": "html", "selector": "br"})["page"]
     assert page["truncated"]
+    web.site.pages["/odd"] = "<br>" * 1_000_001
+    assert "more than 1,000,000 tags" in web.chat.refused("web.fetch", **asked)
     web.site.pages["/odd"] = 404, {"Content-Type": "application/json"}, "{}"
     assert web.chat.ok("web.fetch", **asked, selector="p")["page"][0]["status"] == 404
 
@@ -322,6 +325,30 @@ def test_a_stealth_crawl_does_too(walked):
     assert [page["depth"] for page in pages] == [0, 1]
     assert "crawl_stealth failed" not in walked.chat.notes
     assert "/private" not in walked.site.asked
+
+
+def test_a_challenged_crawl_is_followed_by_the_stealth_one(web):
+    web.elsewhere.pages["/wall"] = CHALLENGE
+    assert web.chat.ok("web.crawl", start_url=web.elsewhere.url + "/wall", **CRAWL)["pages"]
+    assert "so scrapling.crawl_stealth was asked" in web.chat.notes
+
+
+def test_a_page_that_would_take_hours_leaves_nothing_running(tmp_path):
+    pages = {"/deep": "<div>" * 2000 + "w " * 8_000_000, "/": SHOP}
+    pages["/wide"] = "<a " + " ".join(f"a{n}" for n in range(2_000_000)) + ">"
+    keys = {"timeout": "4s", "implementations": ["scrapling.request"]}
+    with shut_in(tmp_path) as atenea, Site(atenea.network, PUBLIC, pages) as site:
+        atenea.install_the_web_extra()
+        runner = table("orchestrator.scrapling", **keys)
+        atenea.start(attaching("scrapling"), table("web", denied=[INSIDE]), runner)
+        chat = atenea.chat()
+        eventually(lambda: not chat.call("web.fetch", url=site.url)["result"]["isError"])
+        helper = psutil.Process(atenea.node("scrapling-server")["pid"])
+        assert "timeout" in chat.refused("web.fetch", url=site.url + "/deep", format="markdown")
+        eventually(lambda: helper.cpu_percent(0.2) == 0, within=8)
+        assert "timeout" in chat.refused("web.fetch", url=site.url + "/wide")
+        assert gone(helper.pid)
+        assert chat.ok("web.fetch", url=site.url)["page"][0]["status"] == 200
 
 
 def test_scraplings_own_server_is_served_and_guarded_alike(declared):

@@ -13,7 +13,7 @@ from atenea.providers.android.programs import of_one_device
 from atenea_wire.failure import denied, invalid, not_found
 
 NODES_MAX = 2000
-_DUMP_MAX_BYTES = 8 << 20
+_DUMP_MAX_BYTES, _DUMP_MAX_TAGS = 8 << 20, 50_000
 _TEXT_MAX_CHARS = 1000
 _TEXTS = ("text", "resource-id", "class", "package", "content-desc", "bounds")
 _FLAGS = (
@@ -121,8 +121,9 @@ def parse(dump: bytes) -> Hierarchy:
     if not 0 <= start < end:
         said = dump[:300].decode(errors="replace").strip()
         raise of_one_device(f"uiautomator gave no hierarchy: {said or 'it printed nothing'}")
-    if end - start > _DUMP_MAX_BYTES:
-        raise invalid(f"the screen's hierarchy is larger than {_DUMP_MAX_BYTES >> 20} MiB")
+    if end - start > _DUMP_MAX_BYTES or dump.count(b"<", start, end) > _DUMP_MAX_TAGS:
+        limits = f"{_DUMP_MAX_BYTES >> 20} MiB or {_DUMP_MAX_TAGS:,} tags"
+        raise invalid(f"the screen's hierarchy is larger than {limits}")
     try:  # From the root on, so that no entity can be declared.
         root = ElementTree.fromstring(dump[start:end].decode(errors="replace") + "</hierarchy>")
     except ElementTree.ParseError as error:

@@ -24,6 +24,7 @@ _CONNECTIONS_MAX = 256
 _CARRIED_MAX_BYTES = bodies.MAX_BYTES + (1 << 20)  # By one connection, with headers and framing
 _CONNECT_TIMEOUT_S = 10.0
 _CHUNK_BYTES = 1 << 18
+_HEAD_MAX_LINES = 5000  # Of a response, with those of the interim ones before it
 _END = b"\r\n\r\n"
 _HOP_BY_HOP = (b"proxy-", b"connection:", b"keep-alive:")
 _AFTER_AUTHORITY = re.compile(rb"http://[^/?#]*/?(.*)", re.IGNORECASE)
@@ -164,11 +165,13 @@ class Proxy:
 
 async def _relay_head(upstream: StreamReader, writer: StreamWriter) -> None:
     """Tells the client that the connection ends here: its next request may be for another host."""
+    lines_left, bytes_left = _HEAD_MAX_LINES, _CHUNK_BYTES
     while True:
         lines: list[bytes] = []
         while line := (await upstream.readuntil(b"\n")).rstrip(b"\r\n"):
             lines.append(line)
-            if sum(map(len, lines)) > _CHUNK_BYTES:
+            lines_left, bytes_left = lines_left - 1, bytes_left - len(line)
+            if min(lines_left, bytes_left) < 0:
                 raise EOFError
         if not lines:
             raise EOFError

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import time
-from functools import cached_property
 from typing import Any
 
 from msgspec import Struct, convert, structs
@@ -60,7 +59,7 @@ class _Scrapling:
             if level != "request":  # A browser takes seconds to learn that the site is down.
                 await proxy.probe(endpoint_of(url))
             terms = {"level": level, "timeout_s": timeout_s, "proxy": proxy.url}
-            terms["browser"] = self._browser
+            terms["browser"] = "" if level == "request" else _browser()
             if crawling:
                 terms |= {"start_url": url, "until_s": began_s + timeout_s * _CRAWL_SHARE}
                 answer = await _crawl(far_side, proxy, payload | terms)
@@ -75,11 +74,6 @@ class _Scrapling:
         answer.tool_version, answer.confined = far_side.version, True
         return answer
 
-    @cached_property
-    def _browser(self) -> str:
-        found = (find_program(name, os.environ) for name in _BROWSERS)
-        return os.environ.get(_BROWSER_VARIABLE) or next(filter(None, found), "")
-
     def _far_side(self, question: Question, key: str) -> FarSide:
         if getattr(question.settings.file.orchestrator.scrapling, key):
             return self._host.far_side(key)
@@ -90,6 +84,12 @@ class _Scrapling:
             env=NO_PROXY_BYPASS,
             idle_timeout=Duration(300),
         )
+
+
+def _browser() -> str:
+    """Sought each time, since a refusal may have just told someone to install it."""
+    found = (find_program(name, os.environ) for name in _BROWSERS)
+    return os.environ.get(_BROWSER_VARIABLE) or next(filter(None, found), "")
 
 
 def _selectors(payload: dict[str, Any]) -> list[str]:

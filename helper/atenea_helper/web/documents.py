@@ -15,7 +15,8 @@ from atenea.providers.web import bodies, pages
 from atenea_helper.web.fetching import Fetched
 from atenea_wire.failure import invalid
 
-_MARKDOWN_MAX_ELEMENTS = 100_000  # It takes seconds for so many, and cannot be interrupted.
+_MARKDOWN_MAX_ELEMENTS = 100_000  # It takes seconds for so many.
+_TAGS_MAX = 1_000_000  # A page of 32 MiB could hold eight times as many, and take gigabytes.
 _EARLY_END = re.compile(  # A browser reads on after these, and lxml does not.
     r"(<(script|textarea)\b.*?(?:</\2>|\Z))|</(?:body|html)\s*>", re.IGNORECASE | re.DOTALL
 )
@@ -83,6 +84,7 @@ class Document:
     def _xml(self) -> Any:
         """Named as HTML's elements are, for which selectors are made. HTML's parser would lose
         CDATA, and the text of a feed's `link`."""
+        _check_tags(self._body.text)
         parser = etree.XMLParser(encoding="utf-8", recover=True, resolve_entities=False)
         # After one stray ampersand, or an entity of HTML's, lxml would drop every later one.
         text = _AMPERSAND.sub(lambda m: m[1] or html.escape(html.unescape(m[0])), self._body.text)
@@ -99,7 +101,13 @@ class Document:
         return Selector(root=root)
 
 
+def _check_tags(text: str) -> None:
+    if len(text) > _TAGS_MAX and text.count("<") > _TAGS_MAX:
+        raise invalid(f"the page has more than {_TAGS_MAX:,} tags")
+
+
 def _parsed(text: str) -> Any:
+    _check_tags(text)
     page = Selector(_EARLY_END.sub(r"\1", text).encode())
     return Selector("<html/>") if page._root is None else page  # It was blank, or a comment.
 

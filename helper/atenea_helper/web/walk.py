@@ -10,6 +10,7 @@ import contextlib
 import re
 import time
 from collections import Counter, deque
+from functools import partial
 from typing import Any
 from urllib.parse import urldefrag, urljoin, urlsplit
 
@@ -18,6 +19,7 @@ from protego import Protego
 from w3lib.url import canonicalize_url
 
 from atenea.providers.web import pages
+from atenea_helper.web import deadline
 from atenea_helper.web.documents import Document
 from atenea_helper.web.fetching import PAGES_AT_ONCE, Fetched, Fetcher
 from atenea_wire.failure import Failure, Kind, denied, unavailable
@@ -104,11 +106,11 @@ class Walk:
         """Whether it counts against max_pages."""
         try:
             if (response := visit.result()) is not None:
-                self._keep(response, depth)
+                deadline.until(self._order.until_s, partial(self._keep, response, depth))
             return response is not None
         except Exception as error:
             failure = error if isinstance(error, Failure) else pages.failure_in(str(error))
-            if not depth:
+            if not self._pages:
                 raise failure from None
             refused = failure.kind is Kind.PERMISSION_DENIED
             self._skipped["left out: " + failure.message.partition("\n")[0][:200]] += 1
@@ -132,13 +134,15 @@ class Walk:
         self._pages.append(row | ({"title": title} if title else {}) | {"content": content})
         base = _joined(fetched.url, document.base)
         for href in dict.fromkeys(document.links):
+            if len(self._queue) + len(self._too_deep) >= _QUEUED_MAX:
+                break
             url = _joined(base, href)
             if _site(url) == self._site and (key := canonicalize_url(url)) not in self._seen:
                 if _NOT_PAGES.search(urlsplit(url).path):
                     continue
                 if depth >= order.max_depth:
                     self._too_deep.add(key)
-                elif len(self._queue) < _QUEUED_MAX:
+                else:
                     self._seen.add(key)
                     self._queue.append((url, depth + 1))
 
