@@ -70,8 +70,9 @@ def plant(root: Path, files: int) -> Path:
 
 def in_turns(works: dict[str, Callable[[], object]], rounds: int) -> Row:
     times: dict[str, list[float]] = {name: [] for name in works}
+    chance = random.Random(1)  # None always follows the same other.
     for _ in range(rounds + 1):
-        for name, work in works.items():
+        for name, work in chance.sample(list(works.items()), len(works)):
             began = now()
             work()
             times[name].append(now() - began)
@@ -94,8 +95,10 @@ def search(peer: Atenea, root: Path, query: str, rounds: int) -> Row:
         assert len(result["structuredContent"]["matches"]) == expected
 
     works = {"rg": lambda: peer.output(rg, root), "mcp": lambda: drive({client: calling()})}
+    works["rg_in_full"] = lambda: peer.output([*rg, "--glob=!.git", "--column", "-C2"], root)
     found = in_turns(works | {"cli": lambda: peer.command(*ask, cwd=root)}, rounds)
     bridge.terminate()
+    found |= {f"{way}_over_rg": round(found[way] - found["rg"], 1) for way in ("mcp", "cli")}
     return found | in_turns({"no_rg": lambda: peer.command(*ask, cwd=root, path="/none")}, 3)
 
 

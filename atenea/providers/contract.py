@@ -16,6 +16,8 @@ from atenea_supervision.node import Node
 from atenea_supervision.spawner import Command, Spawner
 from atenea_wire.failure import Failure
 
+Peek = Callable[[bytes], None]
+
 
 class Question(Struct, frozen=True):
     implementation: Implementation
@@ -80,7 +82,8 @@ class FarSide(Protocol):
 class Host(Protocol):
     """A provider's runner. What it starts ends with the call, however the call ends."""
 
-    async def run(self, command: Command, stdin: bytes = b"") -> Ran: ...
+    async def run(self, command: Command, stdin: bytes = b"", peek: Peek | None = None) -> Ran:
+        """`peek` is shown some start of the output, piece by piece, while the child runs."""
 
     def place(self) -> tuple[Spawner, Node]:
         """For a provider that talks to its child: what starts it, and where `status` shows it."""

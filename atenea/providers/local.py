@@ -9,7 +9,8 @@ import msgspec
 
 from atenea.confinement import Confinement
 from atenea.providers.contract import Answer, Host, Provider, Question, Ran, Versions, find_program
-from atenea.providers.search import job, listing
+from atenea.providers.search import job
+from atenea.providers.search.listing import Listing
 from atenea.providers.search.query import LINE_MAX_BYTES, Query, read_query
 from atenea_supervision.spawner import Command
 from atenea_wire.failure import invalid, unavailable
@@ -46,8 +47,10 @@ class _Local:
             # Under a relative scope, ripgrep before 15 misreads the ignore files above it.
             top = os.path.join(root, "") if any(query.targets) else "./"
             command = Command([rg, *_arguments(query, top)], root, question.environment)
-            ran = await self._host.run(command) if query.targets else Ran(1, b"", "")
-            answer = await _read(ran, query, root, rg, top)
+            listing, ran = Listing(query, root, top), Ran(1, b"", "")
+            if query.targets:
+                ran = await self._host.run(command, peek=listing.read_ahead)
+            answer = await _read(ran, listing, rg)
         else:
             version, answer = f"atenea {VERSION}", await scan(self._host, question, job.Job(query))
         answer.tool_version = version
@@ -58,16 +61,16 @@ async def scan(host: Host, question: Question, work: job.Job) -> Answer:
     assert work.query is not None
     root = question.repository.root
     ran = await host.run(Command(job.ARGV, root, question.environment), msgspec.json.encode(work))
-    return await _read(ran, work.query, root, "the built-in search")
+    return await _read(ran, Listing(work.query, root), "the built-in search")
 
 
-async def _read(ran: Ran, query: Query, root: str, engine: str, top: str = "./") -> Answer:
+async def _read(ran: Ran, listing: Listing, engine: str) -> Answer:
     if ran.code == 2 and _BAD_PATTERN.search(ran.err):
         cause = "".join(re.findall(r"\nerror:( .*)", ran.err)[-1:])  # A summary has only one line.
         raise invalid("query: " + ran.err.replace("\n", f"{cause}\n", 1))
     if ran.code not in (None, 0) and (ran.err or ran.code not in (1, 2)):
         raise unavailable(f"{engine} failed with status {ran.code}\n{ran.err}".strip())
-    answer = await listing.answer(ran, query, root, top)
+    answer = await listing.answer(ran)
     if ran.code == 2:
         answer.notices.append("some files or directories could not be read, and were not searched")
     return answer
@@ -80,7 +83,7 @@ def _arguments(query: Query, top: str) -> list[str]:
     for name in query.skip_dirs:  # In a worktree, .git is a file.
         escaped = re.sub(r"[^\w.]", r"\\\g<0>", name)
         words.append(f"--glob=!{escaped}" + "/" * (name != ".git"))
-    # These cost nothing to pass over unopened. `listing` leaves out all that is sensitive.
+    # These cost nothing to pass over unopened. `Listing` leaves out all that is sensitive.
     words += [f"--glob=!{each}" for each in query.sensitive if _NAME_OR_SUFFIX.fullmatch(each)]
     if query.suffixes:  # As a type, since a glob would outrank the ignore files.
         words += [f"--type-add=asked:*{suffix}" for suffix in query.suffixes] + ["--type=asked"]

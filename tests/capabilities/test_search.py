@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import itertools
 import os
 import random
@@ -14,6 +15,7 @@ import outside
 from atenea.confinement import Confinement, is_sensitive
 from atenea.providers import local, omp
 from atenea.providers.contract import Question, Ran
+from atenea.providers.search import listing
 from atenea.providers.search.pattern import Pattern
 from atenea.providers.search.query import read_query
 from atenea.settings.repositories import Repository
@@ -45,11 +47,14 @@ FILES = {
 
 
 class Host:
-    async def run(self, command, stdin=b""):
+    async def run(self, command, stdin=b"", peek=None):
         argv = [*command.env.get("BEFORE", "").split(), *command.argv]
         done = subprocess.run(
             argv, cwd=command.cwd, env=command.env, input=stdin, capture_output=True, timeout=60
         )
+        chance, out = random.Random(len(done.stdout)), io.BytesIO(done.stdout)
+        while peek and (piece := out.read(chance.choice([1, 7, 60, 4000]))):
+            peek(piece)
         return Ran(done.returncode, done.stdout, done.stderr.decode().strip())
 
 
@@ -139,6 +144,7 @@ def test_options(root, payload, expected):
         ({"query": r"a\nb", "regex": True}, Kind.INVALID_INPUT),
         ({"query": "a", "context_lines": -1}, Kind.INVALID_INPUT),
         ({"query": "a", "file_types": ["py,md"]}, Kind.INVALID_INPUT),
+        ({"query": "a", "file_types": ["a" * 5000] * 999}, Kind.INVALID_INPUT),
         ({"query": "a", "scope": ["fifo"]}, Kind.INVALID_INPUT),
         ({"query": "a", "scope": ["link-latin"]}, Kind.INVALID_INPUT),
         ({"query": "a", "scope": ["absent"]}, Kind.NOT_FOUND),
@@ -172,6 +178,27 @@ def test_a_file_larger_than_memory_allows_is_searched_in_pieces(tmp_path):
     root = repository(tmp_path / "repo", {"a.log": ("x" * 999 + "\n") * 60_000 + "a\nneedle\n"})
     (row,) = search(root, "", env={"BEFORE": CAPPED}, query="needle").result["matches"]
     assert (row["line"], row["snippet"][-10:]) == (60_002, "x\na\nneedle")
+
+
+@pytest.mark.parametrize(("limit", "room"), [(999, 9999), (20, 9999), (999, 200)])
+def test_an_answer_is_the_same_however_much_was_read_ahead(tmp_path, monkeypatch, limit, room):
+    monkeypatch.setattr(listing, "_ANSWER_MAX_BYTES", room)
+    names = [f"{n}" + "\n\n./x" * (n % 5 == 0) for n in random.Random(1).sample(range(99), 30)]
+    out = "\n".join(f"./{name}\0" + "1:1:0:a\n2:1:2:a\n" for name in names).encode()
+    query = read_query({"query": "a"}, Confinement(str(tmp_path)), (), limit)
+
+    async def answer(ahead):
+        reading = listing.Listing(query, str(tmp_path))
+        reading.read_ahead(out[: ahead // 2])
+        reading.read_ahead(out[ahead // 2 : ahead])
+        return await reading.answer(Ran(0, out, ""))
+
+    whole = asyncio.run(answer(0))
+    rows = [(name, line, 1) for name in sorted(names) for line in (1, 2)]
+    assert places(whole) == rows[: len(places(whole)) if whole.cut else None]
+    assert bool(whole.cut) == (limit + room < 10_900)
+    for ahead in range(1, len(out), 11):
+        assert asyncio.run(answer(ahead)) == whole
 
 
 def test_a_cut_answer_says_so_and_a_full_one_does_not(root):

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from atenea.providers import gauge
-from atenea.providers.contract import FarSide, Ran
+from atenea.providers.contract import FarSide, Peek, Ran
 from atenea.settings.mcp import McpServer
 from atenea.settings.runners import process_id
 from atenea_actors.capabilities import children
@@ -29,8 +29,8 @@ class RunnerHost:
         self._node = node
         self._context = node.context
 
-    async def run(self, command: Command, stdin: bytes = b"") -> Ran:
-        return await children.run(self._context.spawner, command, stdin, self._node)
+    async def run(self, command: Command, stdin: bytes = b"", peek: Peek | None = None) -> Ran:
+        return await children.run(self._context.spawner, command, stdin, self._node, peek)
 
     def place(self) -> tuple[Spawner, Node]:
         return self._context.spawner, self._node

@@ -10,6 +10,7 @@ import asyncio
 import os
 import re
 from collections.abc import Iterator
+from operator import itemgetter
 from typing import Any
 
 from atenea.confinement import is_sensitive
@@ -20,40 +21,83 @@ from atenea.render.text import count
 
 _ANSWER_MAX_BYTES = 16 << 20
 _ROWS_A_TURN = 500
+_AHEAD_MAX_BYTES = 32 << 10  # Of output in one turn
 _ROW = re.compile(rb"^([0-9]+):([0-9]+):([0-9]+):(.*)", re.MULTILINE)
 _AFTER_ROWS = re.compile(rb"\n(?![0-9])")
 _ABOUT_A_NUL = b'(found "\\0" byte'
 _BINARY = re.compile(rb': [^\n/]*\(found "\\0" byte around offset [0-9]+\)\n+')
 
 
-async def answer(ran: Ran, query: Query, root: str, top: str) -> Answer:
-    """Ordered by path and line. `top` is how the engine spells the root, with its slash."""
-    reader = _Reader(query, root, os.fsencode(top))
-    matches: list[dict[str, Any]] = []
-    out = ran.out
-    cut = None
-    if ran.code is None:
-        out = out[: out.rfind(b"\n") + 1]
-        cut = "the search was stopped early, as it found more than an answer can hold"
-    for row in reader.rows(out):
-        if len(matches) == query.limit:
-            cut = f"the answer was cut at match_limit, {query.limit:,} matches"
-            break
-        if reader.size_bytes > _ANSWER_MAX_BYTES:
-            cut = f"the answer was cut at {_ANSWER_MAX_BYTES >> 20} MiB"
-            break
-        matches.append(row)
-        if len(matches) % _ROWS_A_TURN == 0:
-            await asyncio.sleep(0)
-    notices = []
-    if reader.snippets.shortened:
-        snippets = count(reader.snippets.shortened, "snippet")
-        notices.append(f"long lines are cut to {LINE_MAX_BYTES:,} bytes in {snippets}")
-    if reader.binary:
-        files = count(reader.binary, "file")
-        notices.append(f"{files} turned binary part of the way in, and the search stopped there")
-    cut = cut and f"{cut}; narrow it with scope or file_types"
-    return Answer(result={"matches": matches}, notices=notices, cut=cut, confined=True)
+class Listing:
+    """`top` is how the engine spells the root, with its slash."""
+
+    def __init__(self, query: Query, root: str, top: str = "./") -> None:
+        self._query, self._root, self._top = query, root, os.fsencode(top)
+        self._begin()
+
+    def _begin(self) -> None:
+        self._reader = _Reader(self._query, self._root, self._top)
+        self._matches: list[dict[str, Any]] = []
+        self._read_bytes = 0
+        self._unread: bytes | None = b""  # None once there is no use in reading ahead
+
+    def read_ahead(self, piece: bytes) -> None:
+        """Takes the output as it comes, so that snippets are cut while the engine still runs."""
+        if self._unread is None:
+            return
+        out, self._unread = self._unread + piece, None
+        if _ABOUT_A_NUL in out or len(out) > _AHEAD_MAX_BYTES:
+            return
+        # A file's lines are whole once the next one's name is.
+        last = out.rfind(b"\0", 0, max(0, out.rfind(b"\0")))
+        end = out.find(b"\n\n", last) + 2 if last >= 0 else 0
+        self._read_bytes += end
+        if not any(map(self._add, self._reader.rows(out[:end]))):
+            self._unread = out[end:]
+
+    async def answer(self, ran: Ran) -> Answer:
+        """Ordered by path and line."""
+        out, cut = ran.out, None
+        if ran.code is None:
+            out = out[: out.rfind(b"\n") + 1]
+            cut = "the search was stopped early, as it found more than an answer can hold"
+        # What was read ahead came in any order, and an answer that is cut keeps the first paths.
+        may_be_cut = out.count(b"\n") > self._query.limit
+        if self._unread is None or may_be_cut or _ABOUT_A_NUL in out:
+            self._begin()
+        if (reason := await self._read_rest(out)) and self._read_bytes:
+            self._begin()
+            reason = await self._read_rest(out)
+        self._matches.sort(key=itemgetter("path"))
+        notices, reader = [], self._reader
+        if reader.snippets.shortened:
+            snippets = count(reader.snippets.shortened, "snippet")
+            notices.append(f"long lines are cut to {LINE_MAX_BYTES:,} bytes in {snippets}")
+        if reader.binary:
+            files = count(reader.binary, "file")
+            notices.append(
+                f"{files} turned binary part of the way in, and the search stopped there"
+            )
+        if cut := reason or cut:
+            cut += "; narrow it with scope or file_types"
+        return Answer(result={"matches": self._matches}, notices=notices, cut=cut, confined=True)
+
+    async def _read_rest(self, out: bytes) -> str | None:
+        for row in self._reader.rows(out[self._read_bytes :]):
+            if reason := self._add(row):
+                return reason
+            if len(self._matches) % _ROWS_A_TURN == 0:
+                await asyncio.sleep(0)
+        return None
+
+    def _add(self, row: dict[str, Any]) -> str | None:
+        """Or say why there is no room for it."""
+        if len(self._matches) == self._query.limit:
+            return f"the answer was cut at match_limit, {self._query.limit:,} matches"
+        if self._reader.size_bytes > _ANSWER_MAX_BYTES:
+            return f"the answer was cut at {_ANSWER_MAX_BYTES >> 20} MiB"
+        self._matches.append(row)
+        return None
 
 
 class _Reader:
@@ -66,8 +110,8 @@ class _Reader:
 
     def rows(self, out: bytes) -> Iterator[dict[str, Any]]:
         files = self._files(out) if _ABOUT_A_NUL in out else self._text_files(out)
-        for name, block, binary in sorted(files):
-            path = name.decode("utf-8", "backslashreplace")
+        named = [(file[0].decode("utf-8", "backslashreplace"), file) for file in files]
+        for path, (name, block, binary) in sorted(named):
             if is_sensitive(path, self._sensitive):
                 continue
             self.binary += binary
