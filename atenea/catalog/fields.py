@@ -113,6 +113,8 @@ def _value(field: Field, value: object, path: str) -> object:
         return _item(field, item, value, path)
     if not isinstance(value, list):
         raise _wrong_type(path, list, value)
+    if item == "string" and not field.enum and set(map(type, value)) <= {str}:
+        return value  # There may be millions, and nothing else runs meanwhile.
     return [_item(field, item, each, f"{path}[{index}]") for index, each in enumerate(value)]
 
 

@@ -78,7 +78,7 @@ class Selection:
             known |= {path: Named(path, "log") for path in steps}
         self.paths = self._among(p for p, e in known.items() if e.kind in _KINDS_WITH_OUTPUT)
         self.is_single = len(self._roots) == 1 and self.paths == self._roots
-        if not self.paths and not any(root.startswith("workflows") for root in self._roots):
+        if not self.paths and not self._has_every_run:
             raise invalid(f"{', '.join(self._roots)}: only processes and steps have output")
 
     def _among(self, candidates: Iterable[str]) -> list[str]:

@@ -14,6 +14,7 @@ from atenea.catalog.fields import Field, validate
 from atenea.catalog.model import Capability
 from atenea.confinement import Confinement, inside, is_sensitive
 from atenea.permissions import Effect
+from atenea.providers.search.query import listed
 from atenea_wire.failure import Failure, denied
 
 _FINITE = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
@@ -57,8 +58,8 @@ def check_paths(capability: Capability, payload: Mapping[str, Any], bounds: Conf
 
 
 def _scope(capability: Capability, payload: Mapping[str, Any], bounds: Confinement) -> list[str]:
-    written = payload.get("scope", ()) if capability.input_type("scope") == "string_list" else ()
-    return [Confinement(bounds.root, ()).resolve(path) for path in written]
+    written = listed(payload, "scope") if capability.input_type("scope") == "string_list" else ()
+    return list(map(Confinement(bounds.root, ()).resolve, written)) if written else []
 
 
 class Sieve:
@@ -69,7 +70,7 @@ class Sieve:
     ) -> None:
         self._fields = capability.output if _is_about_files(capability) else ()
         self._scope = _scope(capability, payload, bounds) if self._fields else []
-        self._bounds = bounds
+        self._bounds, self._unguarded = bounds, Confinement(bounds.root, ())
         self._place = functools.cache(self._judge)
         self.strays = self.withheld = 0
 
@@ -102,7 +103,7 @@ class Sieve:
     def _judge(self, written: str, foreign: bool) -> tuple[str | None, bool]:
         """The path relative to the root if it may be shown, and whether it is sensitive."""
         try:
-            path = Confinement(self._bounds.root, ()).resolve(written)
+            path = self._unguarded.resolve(written)
         except Failure:
             return None, False
         names = (path, written if not os.path.isabs(written) else os.path.basename(written))

@@ -175,7 +175,7 @@ def promote(target: str) -> None:
 def retained(target: str) -> str:
     """What `discard` would delete. Of two, the one that a promotion set aside is the older."""
     for path in (target + CURRENT, target + PREVIOUS):
-        if os.path.isdir(path):
+        if os.path.lexists(path):
             if not os.path.lexists(target):
                 raise invalid(f"{target} is missing, so {path} may be the only copy")
             _refuse_live(path)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from atenea.store.files import copy_to
+from atenea.store.files import copy_to, remove
 
 T = TypeVar("T")
 # Where freed blocks are discarded at once, each removal waits for the disk, so many wait together.
@@ -25,9 +25,9 @@ def at_once(work: Callable[[T], object], items: Sequence[T]) -> None:
 
 def remove_tree(root: str) -> None:
     """If it is there. No link is followed."""
-    if os.path.islink(root):
-        os.unlink(root)
-    elif os.path.exists(root):
+    if os.path.islink(root) or not os.path.isdir(root):
+        remove(root)
+    else:
         for entries in reversed(list(_levels(root))):
             at_once(_remove, entries)
         os.rmdir(root)

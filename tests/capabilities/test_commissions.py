@@ -202,6 +202,8 @@ def test_rows_that_are_sensitive_outside_or_out_of_scope_reach_no_answer(bench):
         ["left out 3 rows from outside the scope"],
     )
     assert bench.ask(query="q", scope=["/etc"]).failure_kind == "permission_denied"
+    for scope in (["a"] * 1001, ["a/" * 2000] * 11):  # Looking them all up would stall the loop.
+        assert "more than the limit" in bench.ask(query="q", scope=scope).failure
     assert len(bench.asked) == 1
 
 

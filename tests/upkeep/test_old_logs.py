@@ -11,6 +11,7 @@ from atenea import paths
 from atenea.cli import logs as command
 from atenea.store import logs, traces_db
 from atenea_supervision.logs import timestamp
+from atenea_wire.messages import Named
 
 
 @pytest.fixture
@@ -54,6 +55,12 @@ def test_following_shows_a_new_run_and_only_the_news_of_an_old_one(history, aten
     for run in ("new", "r1"):
         write(run, 0, time.time(), run)
         assert following.stdout.readline() == f"0 | {run}\n"
+
+
+def test_the_whole_tree_can_be_followed_before_anything_has_output(history, monkeypatch):
+    monkeypatch.setattr(command, "known_names", lambda config: [Named("atenea", "supervisor")])
+    monkeypatch.setattr(command, "of_runs", lambda last: [])
+    assert command.Selection(None, ["atenea"], 0).directories() == {paths.state("logs")}
 
 
 def test_following_a_process_watches_no_run(history):

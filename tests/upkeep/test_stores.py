@@ -385,12 +385,19 @@ def test_a_restore_that_cannot_copy_says_why_once_and_leaves_nothing(path):
     assert sorted(os.listdir(os.path.dirname(paths.state()))) == ["atenea", "atenea-backups"]
 
 
+def test_a_file_that_a_restore_replaced_can_be_discarded(tmp_path):
+    for name in ("root", f"root{backups.PREVIOUS}"):
+        (tmp_path / name).touch()
+    assert backups.retained(f"{tmp_path}/root") == f"{tmp_path}/root{backups.PREVIOUS}"
+
+
 def test_removing_a_tree_follows_no_link(tmp_path):
     for number in range(40):
         (tmp_path / f"tree/{number}/deep").mkdir(parents=True)
         (tmp_path / f"tree/{number}/deep/link").symlink_to(tmp_path / "kept")
     (tmp_path / "kept/inside").mkdir(parents=True)
     (tmp_path / "link").symlink_to("kept")
-    for name in ("tree", "link", "absent"):
+    (tmp_path / "file").touch()
+    for name in ("tree", "link", "file", "absent"):
         bulk.remove_tree(f"{tmp_path}/{name}")
     assert [each.name for each in tmp_path.rglob("*")] == ["kept", "inside"]

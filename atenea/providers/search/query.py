@@ -18,7 +18,8 @@ SNIFF_BYTES = 64 << 10  # A NUL this early makes a file binary; ripgrep reads in
 _QUERY_MAX_BYTES = 16 << 10
 _CONTEXT_MAX_LINES = 100
 _LIST_MAX = 1000
-_EXTENSION = re.compile(r"(?:\*?\.)?([\w+-][\w.+-]*)")
+_SLASHES_MAX = 20_000  # Each part of a path is looked up on the disk.
+_EXTENSION = re.compile(r"(?:\*?\.)?([\w+-][\w.+-]{0,99})")
 
 
 class Query(Struct, frozen=True, kw_only=True):
@@ -47,7 +48,7 @@ def read_query(
     context_lines = payload.get("context_lines", 2)
     if not 0 <= context_lines <= _CONTEXT_MAX_LINES:
         raise invalid(f"context_lines: write a number from 0 to {_CONTEXT_MAX_LINES}")
-    suffixes = tuple(map(_suffix, _listed(payload, "file_types")))
+    suffixes = tuple(map(_suffix, listed(payload, "file_types")))
     return Query(
         text=text,
         regex=payload.get("regex", False),
@@ -69,7 +70,7 @@ def read_scope(
     suffixes: tuple[str, ...],
 ) -> tuple[str, ...]:
     """As `Query.targets`."""
-    if not (scope := _listed(payload, "scope")):
+    if not (scope := listed(payload, "scope")):
         return ("",)
     found = {_target(path, bounds) for path in scope}
     targets: list[str] = []
@@ -80,10 +81,12 @@ def read_scope(
     return tuple(targets)
 
 
-def _listed(payload: Mapping[str, Any], key: str) -> list[str]:
+def listed(payload: Mapping[str, Any], key: str) -> list[str]:
     entries: list[str] = payload.get(key, [])
     if len(entries) > _LIST_MAX:
         raise invalid(f"{key}: it has more than the limit of {_LIST_MAX:,} entries")
+    if sum(entry.count("/") for entry in entries) > _SLASHES_MAX:
+        raise invalid(f"{key}: its entries have more than the limit of {_SLASHES_MAX:,} slashes")
     return entries
 
 
