@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -155,6 +154,8 @@ def cost_table(
 
 
 def _cost(rows: Sequence[CostRow]) -> TypeCost:
+    import statistics
+
     priced = [(row.spent_usd, row.share_usd) for row in rows if row.spent_usd is not None]
     clean = [spent for spent, share in priced if not (share and spent >= share * AT_CEILING)]
     counts = len(clean), len(priced) - len(clean), len(rows) - len(priced)

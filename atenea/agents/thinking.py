@@ -22,6 +22,7 @@ _JUDGES = ("review", "audit", _SEMANTIC)
 _GIVES_VERDICT = ("implement", "review", "audit")
 _CUT_COMPLETENESS_MAX = 0.99
 _DISCOVERIES_MAX = 3
+_SENTENCES_READ = 100
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
 _COVERAGE = (
     Field("completeness", "float", True, "How much of the task this covers: above 0, at most 1"),
@@ -157,7 +158,8 @@ def _judgement(said: dict[str, Any], result: dict[str, Any]) -> Report:
 
 def _discoveries(findings: object) -> tuple[Discovery, ...]:
     """A sentence that would have to be cut is passed over, since half of one may mislead."""
-    sentences = _SENTENCE_END.split(findings) if isinstance(findings, str) else []
+    text = findings if isinstance(findings, str) else ""
+    sentences = _SENTENCE_END.split(text, _SENTENCES_READ)[:_SENTENCES_READ]
     notes = [
         note for each in sentences if 0 < len(note := each.strip("-* \t")) <= NOTE_MAX_CHARACTERS
     ]

@@ -124,6 +124,7 @@ class _Tally:
         self._usage = usage
         self._messages: dict[str, _Tokens] = {}
         self._latest = _Tokens()
+        self._streamed = _Tokens()  # The sum of the messages
         usage.price_comes = True
 
     def note(self, event: _Event) -> None:
@@ -135,7 +136,7 @@ class _Tally:
             self._raise_to([*event.billed.values()] or [event.usage or _Tokens()])
         elif isinstance(message, _Message) and message.usage and message.model != "<synthetic>":
             self.model = message.model or self.model
-            self._latest = self._messages.setdefault(message.id, message.usage)
+            self._latest = self._messages.setdefault(message.id, _Tokens())
             self._revise(message.usage)
         elif event.event and event.event.usage:
             self._revise(event.event.usage)
@@ -143,8 +144,10 @@ class _Tally:
     def _revise(self, told: _Tokens) -> None:
         """A gateway may count a request's input only as its message ends."""
         for name in told.__struct_fields__:
-            setattr(self._latest, name, max(getattr(t, name) or 0 for t in (self._latest, told)))
-        self._raise_to([*self._messages.values()])
+            more = max(0, (getattr(told, name) or 0) - (getattr(self._latest, name) or 0))
+            for tokens in (self._latest, self._streamed):
+                setattr(tokens, name, (getattr(tokens, name) or 0) + more)
+        self._raise_to([self._streamed])
 
     def _raise_to(self, each: list[_Tokens]) -> None:
         usage = self._usage

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import deque
 from typing import Any
 
 from msgspec import Struct, field
@@ -17,6 +18,9 @@ from atenea.models.turn import Turn, only_object
 from atenea_wire.failure import unavailable
 from atenea_wire.mcp.rpc import METHOD_NOT_FOUND
 from atenea_wire.version import VERSION
+
+_EARLY_MAX = 10_000
+_QUESTIONS_MAX = 100  # An answer that it does not read holds a descriptor.
 
 
 class _Tokens(codex.Tokens, rename="camel"):
@@ -92,7 +96,8 @@ class _Session:
         self._turn = turn
         self._program = program
         self._ids = itertools.count(1)
-        self._early: list[_Line] = []  # Notifications that overtook an answer
+        self._early: deque[_Line] = deque()  # Notifications that overtook an answer
+        self._questions = itertools.count(1)
 
     async def converse(self) -> str:
         turn, seen = self._turn, self._turn.seen
@@ -142,7 +147,7 @@ class _Session:
         turn, seen = self._turn, self._turn.seen
         usage, text, counted = turn.meter.begin(), "", None
         while True:
-            line = self._early.pop(0) if self._early else await self._next()
+            line = self._early.popleft() if self._early else await self._next()
             news = line.params
             if (news.turn.id if news.turn else news.turn_id) != seen.turn_id:
                 continue  # A resumed thread replays its last turn's usage.
@@ -176,11 +181,17 @@ class _Session:
         self._program.send({"id": (id := next(self._ids)), "method": method, "params": params})
         while (line := await self._next()).id != id:
             self._early.append(line)
+            if len(self._early) > _EARLY_MAX:
+                raise unavailable(f"codex talks on and never answers {method}; check its version")
         return line
 
     async def _next(self) -> _Line:
         """Nobody is there to answer its questions, so each is refused."""
         while (line := await self._program.next()).method and line.id is not None:
+            if next(self._questions) > _QUESTIONS_MAX:
+                raise unavailable(
+                    f"codex keeps asking {line.method}, and nobody is there to answer"
+                )
             error = {"code": METHOD_NOT_FOUND, "message": "this client answers no requests"}
             self._program.send({"id": line.id, "error": error})
         return line

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import re
 from typing import Any
@@ -89,7 +90,7 @@ async def _run(turn: Turn, usage: Usage, prompt: str, session: str | None) -> st
 async def _follow(
     turn: Turn, program: Program[_Event], usage: Usage, prompt: str, session: str | None
 ) -> str | None:
-    text, steps = "", 0
+    text, steps = io.StringIO(), 0
     program.on_log = lambda line: _note_retry(turn, line)
     words = ["run", "--format", "json", "--dir", workdir(), "--agent", _AGENT]
     words += ["--model", turn.models[0], "--title", f"atenea-{turn.name}"]
@@ -103,9 +104,10 @@ async def _follow(
             event = await program.next()
             turn.seen.thread_id = event.session or turn.seen.thread_id
             if event.type == "step_start":
-                text = ""
+                text = io.StringIO()
             elif event.type == "text":
-                if len(text := text + event.part.text) > OUTPUT_MAX_BYTES:
+                text.write(event.part.text)
+                if text.tell() > OUTPUT_MAX_BYTES:
                     raise unavailable(f"opencode's answer passed {OUTPUT_MAX_BYTES >> 20} MiB")
             elif event.error:
                 logged = _LOGGED_ERROR.findall(program.stderr)[-1:]  # It names an unknown model.
@@ -117,7 +119,7 @@ async def _follow(
                 turn.meter.check()
                 if event.part.reason == "stop":
                     program.dismiss()
-                    return text
+                    return text.getvalue()
                 if event.part.reason != "tool-calls":
                     raise unavailable(
                         f'opencode\'s answer was cut short ("{event.part.reason}"); try again, '

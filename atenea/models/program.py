@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 import os
 import signal
 from collections import deque
@@ -19,10 +20,12 @@ from atenea_supervision import linux
 from atenea_supervision.child import Child, Drain, Feed, Stopping
 from atenea_supervision.spawner import Command, Unfit
 from atenea_wire.failure import Failure, unavailable
+from atenea_wire.mcp.lines import Splitter
 
 E = TypeVar("E")
 
 _LINE_MAX_BYTES = 16 << 20
+_LAST_WORDS_MAX_BYTES = 2 << 20  # Of what it prints while it is being stopped
 _LOG_LINE_MAX_BYTES = 64 << 10
 _STDERR_KEPT_BYTES = 2048
 _STOPPING = Stopping(signal.SIGTERM, 2.0)
@@ -52,7 +55,8 @@ class Program(Generic[E]):
         self._owned = contextlib.ExitStack()
         self._stdin = -1
         self._lines: deque[bytes] = deque()
-        self._unfinished = bytearray()
+        self._splitter = Splitter(_LINE_MAX_BYTES)
+        self._room_bytes = math.inf
         self._stderr = bytearray()
         self._failure: Failure | None = None
         self._stirred = asyncio.Event()
@@ -92,6 +96,7 @@ class Program(Generic[E]):
                 with gauge.following(self.child.pid):
                     yield
             finally:
+                self._room_bytes = _LAST_WORDS_MAX_BYTES
                 try:
                     await self.child.end_regardless()
                 finally:
@@ -166,16 +171,13 @@ class Program(Generic[E]):
         return unavailable(f"{text}\n{self.stderr}".strip())
 
     def _on_stdout(self, data: bytes) -> None:
-        *whole, rest = data.split(b"\n")
-        if whole:
-            whole[0] = bytes(self._unfinished) + whole[0]
-            self._unfinished.clear()
-            self._lines += whole
-        self._unfinished += rest
-        if len(self._unfinished) > _LINE_MAX_BYTES:
-            self._unfinished.clear()
-            limit = f"{_LINE_MAX_BYTES >> 20} MiB"
-            self._failure = unavailable(f"{self._name} printed a line above the limit of {limit}")
+        self._room_bytes -= len(data)
+        for line in self._splitter.feed(data) if self._room_bytes > 0 else ():
+            if not isinstance(line, bytes):
+                limit = f"the limit of {_LINE_MAX_BYTES >> 20} MiB"
+                self._failure = unavailable(f"{self._name} printed a line above {limit}")
+            elif b"{" in line:
+                self._lines.append(line)
         self._stirred.set()
 
     def _on_stderr(self, data: bytes) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
@@ -78,6 +77,8 @@ def rank(
     models: Sequence[str], costs: Mapping[str, Sequence[float]]
 ) -> tuple[tuple[str, ...], str]:
     """The order to try them in, given what successful steps cost with each; and the reason."""
+    import statistics
+
     primary = models[0]
     medians = {
         name: statistics.median(costs[name])

@@ -102,6 +102,7 @@ class Toolbox:
             while True:
                 if answer := await self._answer(await reader.readuntil()):
                     writer.write(answer + b"\n")
+                    await writer.drain()
 
     async def _answer(self, line: bytes) -> bytes | None:
         id = None

@@ -77,8 +77,12 @@ class Cluster:
             f"--port={PORT}",
         )
 
-    def worker(self, name, *options, dask=DASK, env=None):
+    def host(self):
         self.hosts.append(host := Host(self.head, len(self.hosts) + 1))
+        return host
+
+    def worker(self, name, *options, dask=DASK, env=None):
+        host = self.host()
         usual = [
             "--no-nanny",
             "--no-dashboard",
@@ -100,10 +104,13 @@ class Cluster:
 
     def _start(self, host, *argv, env=None):
         tls = [f"--tls-{part}={self.pem}" for part in ("ca-file", "cert", "key")]
+        return self.start(host, *argv, *tls, env=env)
+
+    def start(self, host, *argv, env=None):
         home = {"HOME": str(self.atenea.home), "TMPDIR": str(self.atenea.home), "PATH": os.defpath}
         with (self.atenea.home / "dask.out").open("a") as out:
             started = subprocess.Popen(
-                [*host.enter, *argv, *tls], env=home | (env or {}), stdout=out, stderr=out
+                [*host.enter, *argv], env=home | (env or {}), stdout=out, stderr=out
             )
         self.started.append(started)
         return started

@@ -43,6 +43,7 @@ OPUS = "anthropic/claude-opus-5"
 def test_a_role_gets_its_models(keys, role, models, effort):
     route = roles.route(Model(**keys), role, {})
     assert (" ".join(route.models), route.effort) == (models, effort)
+    assert route.transport == keys.get("backend", "claude").replace("codex", "codex-server")
 
 
 @pytest.mark.parametrize(

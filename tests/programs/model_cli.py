@@ -1,7 +1,7 @@
 """Stands in for `claude`, `codex` or `opencode`, and acts out the script in $SCRIPT.
 
-A script lists what to do for each model name, or "*": print an event, call one of the tools that
-it was given, or misbehave. Each run adds a line to $SCRIPT.log when it starts and after each call.
+A script lists what to do for each model, each `--name`, or "*": print an event, call one of its
+tools, or misbehave. Each run adds a line to $SCRIPT.log when it starts and after each call.
 """
 
 import json
@@ -49,7 +49,7 @@ elif "app-server" not in words:
 note(words=words, prompt=prompt, tools=offered, pid=os.getpid(), cwd=os.getcwd())
 with open(os.environ["SCRIPT"]) as file:
     scripts = json.load(file)
-for step in scripts.get(option("--model", "-m")) or scripts["*"]:
+for step in scripts.get(option("--model", "-m")) or scripts.get(option("--name")) or scripts["*"]:
     match step:
         case ["call", name, arguments]:
             note(

@@ -113,6 +113,12 @@ def end(board, id, status=Status.OK):
     return board.end(board.step(id), Ending(status), 0)
 
 
+def test_a_ceiling_of_zero_is_none():
+    lanes = Lanes(CEILINGS)
+    taken = {lane: sum(lanes.take(lane, print) for _ in range(500)) for lane in CEILINGS}
+    assert taken == {"a": 1, "b": 3, "c": 500}
+
+
 def test_ready_steps_start_in_declaration_order():
     board = Board(graph_of(make("z", needs=("m",)), make("m"), make("a"), make("b")), {}, 0)
     board.start(board.next_in("c", 0), 0)

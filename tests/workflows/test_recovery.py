@@ -292,6 +292,23 @@ def test_a_success_is_kept_while_its_leftovers_end_and_clean_up_waits_for_a_redo
     assert trace(atenea)[2:] == ["w", "tidy"]
 
 
+@pytest.mark.slow
+def test_a_gate_that_waits_outlives_a_kill_and_a_resume_finds_it(atenea):
+    running = atenea.spawn("workflow", "run", plan(atenea, held("a", effects=READS)))
+    started(atenea, "a")
+    asked = atenea.json("workflow", "propose", "last", plan(atenea, step("b")))
+    os.kill(asked["writer_pid"], signal.SIGKILL)
+    running.wait(30)
+    release(atenea, "a")
+    resumed = atenea.spawn("workflow", "resume", "last")
+    assert any("gate 1 waits" in line for line in resumed.stdout)
+    assert atenea.json("workflow", "show", "last")["gates"] == asked["gates"]
+    assert trace(atenea) == ["a"]
+    atenea("workflow", "approve", "last")
+    assert resumed.wait(30) == 0
+    assert sorted(trace(atenea)) == ["a", "a", "b"]
+
+
 def test_a_step_in_doubt_can_still_be_replaced(atenea):
     orphan(atenea)
     atenea("workflow", "propose", "last", plan(atenea, step("new")), "--replaces", "c")
