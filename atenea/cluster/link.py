@@ -28,6 +28,7 @@ from atenea_wire.version import VERSION
 _CONNECT_S = 5
 _QUEUED_ENOUGH = 8
 _GATHER_S = 0.02
+_GATHERINGS_MAX = 5
 _WATCH_S = 0.5
 _PEM_MAX_BYTES = 16 << 20
 
@@ -76,7 +77,10 @@ class _Link:
     async def submit(self) -> None:
         """Many at once cost Dask far less than one by one, so linger while workers have work."""
         while await self._has_unsent.wait():
-            if len(self._futures) - len(self._started) > _QUEUED_ENOUGH:
+            for _ in range(_GATHERINGS_MAX):
+                queued = len(self._futures) - len(self._started)
+                if queued <= max(_QUEUED_ENOUGH, len(self._unsent) // 2):
+                    break
                 await asyncio.sleep(_GATHER_S)
             self._has_unsent.clear()
             batches = defaultdict(list)

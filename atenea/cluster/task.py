@@ -41,10 +41,14 @@ class _Outpost:
         self.greeted = asyncio.get_running_loop().create_future()
         self.ended = asyncio.create_task(self._watch())
 
-    def hand_over(self, fds: list[int], start_by_s: float) -> None:
-        """If it cannot take them, the step ends as a lost one does."""
+    async def hand_over(self, fds: list[int], start_by_s: float) -> None:
+        """If it has ended, the step ends as a lost one does."""
         with contextlib.suppress(OSError):
-            socket.send_fds(self._socket, [repr(start_by_s).encode()], fds)
+            while True:
+                with contextlib.suppress(BlockingIOError):  # Hundreds of steps may begin at once.
+                    socket.send_fds(self._socket, [repr(start_by_s).encode()], fds)
+                    return
+                await asyncio.sleep(_BATCH_S)
 
     async def _watch(self) -> None:
         """Ends it if it is stuck, and returns once its keeper has ended what it left."""
@@ -61,6 +65,8 @@ class _Outpost:
                     os.close(core)
         finally:
             self.is_sound = False
+            if not self.greeted.done():
+                self.greeted.set_result(False)
         while self._keeper.poll() is None:
             self._keeper.send_signal(signal.SIGCONT)
             await asyncio.sleep(_BATCH_S)
@@ -71,9 +77,10 @@ class _Outpost:
             while silent_s < cluster.LEASE_S and not await _has_ended(core, 1):
                 silent_s += 1
                 with contextlib.suppress(BlockingIOError):
-                    self._socket.send(b"?")
                     while self._socket.recv(1):
                         silent_s = 0
+                with contextlib.suppress(BlockingIOError):
+                    self._socket.send(b"?")
 
 
 async def _has_ended(pidfd: int, patience_s: float) -> bool:
@@ -164,7 +171,7 @@ async def perform(packed: bytes) -> None:
                 handed.callback(os.close, writer)
                 pipes[reader] = kind
                 fds.append(writer)
-            outpost.hand_over(fds, start_by_s)
+            await outpost.hand_over(fds, start_by_s)
         with contextlib.suppress(OSError):
             await asyncio.get_running_loop().sock_sendall(control, len(order).to_bytes(4) + order)
         report = functools.partial(station.call, "report", link, key, name)

@@ -243,3 +243,19 @@ def test_what_waits_on_a_frozen_worker_goes_to_another(atenea, cluster):
     cluster.started[-1].kill()
     atenea("workflow", "run", plan(atenea, far("last")))
     assert sorted(trace(atenea)) == ["first", "last", *names]
+
+
+def test_a_step_that_kills_its_outpost_is_tried_three_times_more_than_its_retries(atenea, cluster):
+    cluster.scheduler()
+    cluster.worker("only")
+    steps = far("a", "kill -9 $PPID", effects=READS, retries=1), far("b", needs=["a"])
+    run = atenea.json("workflow", "run", plan(atenea, *steps), code=6)
+    assert (statuses(run), trace(atenea)) == ({"a": "interrupted", "b": "blocked"}, ["a"] * 5)
+
+
+def test_hundreds_of_steps_that_begin_at_once_are_all_run(atenea, cluster):
+    cluster.scheduler()
+    cluster.worker("wide", "--nthreads=600")
+    atenea.settings(cluster.settings().replace("far = 8", "far = 600"))
+    atenea("workflow", "run", plan(atenea, far("s", each=list(range(600)))))
+    assert len(trace(atenea)) == 600

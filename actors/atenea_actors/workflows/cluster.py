@@ -91,12 +91,20 @@ class Channel:
         self.silent_s = 0  # Counted in sleeps, so that a pause of the core is not taken for one
         self.greeting: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self._writer = writer
+        self._unsent: list[bytes] = []
         # No task of the actor's: the link's last words tell which steps have started.
         self.listening = asyncio.create_task(self._listen(reader))
 
     def send(self, message: Submit | Stop | Tell) -> None:
+        """What is sent together wakes the link once."""
+        if not self._unsent:
+            asyncio.get_running_loop().call_soon(self._flush)
+        self._unsent.append(cluster.frame(message))
+
+    def _flush(self) -> None:
+        frames, self._unsent = self._unsent, []
         if not self._writer.is_closing():
-            self._writer.write(cluster.frame(message))
+            self._writer.writelines(frames)
 
     async def _listen(self, reader: asyncio.StreamReader) -> None:
         try:
