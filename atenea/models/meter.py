@@ -15,6 +15,7 @@ Dollars = Annotated[float, Meta(ge=0, le=2**40)]
 
 READING_TOKENS_PER_USD = 83_000
 UNPRICED_TOKENS_PER_USD = 2 * READING_TOKENS_PER_USD  # A bound, and never shown as a price
+UNPRICED = "tokens that nobody priced"  # `redo` knows the refusal by these words.
 _READING_PART = 0.75  # Of `max_tokens`; the rest is for the answer.
 _CACHED_WEIGHT = 0.1
 _BYTES_PER_TOKEN = 4
@@ -108,7 +109,7 @@ class Meter:
             raise denied(f"the model spent ${self.usd:.4f} of a {share} share; {more}")
         if self.left_usd < -_ROUNDING_USD:
             raise denied(
-                f"the model used {self._unpriced:,} tokens that nobody priced, and a {share} "
+                f"the model used {self._unpriced:,} {UNPRICED}, and a {share} "
                 f"share covers {UNPRICED_TOKENS_PER_USD:,} of those a dollar; {more}"
             )
         if self.max_tokens and self._counted > self.max_tokens:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from atenea.agents.assignment import AT_CEILING
+from atenea.models.meter import UNPRICED
 from atenea.settings.load import Settings
 from atenea.settings.repositories import Repository
 from atenea.workflow import placement
@@ -16,7 +17,16 @@ from atenea.workflow.compiler import TOLERANCE_USD, expand, step_ids, usd
 from atenea.workflow.digest import digest
 from atenea.workflow.graph import Graph, Point
 from atenea.workflow.plan import parse_plan
-from atenea.workflow.record import Amendment, Gate, Header, Record, State, Status, new_id
+from atenea.workflow.record import (
+    Amendment,
+    Gate,
+    Header,
+    Record,
+    State,
+    Status,
+    StepRecord,
+    new_id,
+)
 from atenea_wire.failure import denied, invalid
 
 EXPANSIONS_MAX = 3
@@ -130,9 +140,7 @@ def redo(
     board = Board(graph, record.steps, now)
     for name, share in shares.items():
         had, done = board.step(name).share_usd, board.record(name)
-        if done.status is not Status.INCOMPLETE or not 0 < had * AT_CEILING <= (
-            done.spent_usd or 0
-        ):
+        if not _ran_out(done, had):
             raise invalid(
                 f'step "{name}" is {board.status(name)}, and was not cut short by its share; '
                 f"`atenea workflow resume {record.header.id} --failed` reruns other steps"
@@ -157,6 +165,12 @@ def redo(
     )
     header = replace(record.header, state=State.ABORTED, revision=record.header.revision + 1)
     return Amendment(header, graph, gate, steps=tuple(board.changes))
+
+
+def _ran_out(done: StepRecord, share_usd: float) -> bool:
+    if done.status is not Status.INCOMPLETE or not share_usd:
+        return False
+    return (done.spent_usd or 0) >= share_usd * AT_CEILING or UNPRICED in (done.reason or "")
 
 
 def _refuse_second_gate(record: Record) -> None:

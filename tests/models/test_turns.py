@@ -200,3 +200,22 @@ def test_a_flood_is_refused(desk, flood, cause):
     desk.models(backend="opencode")
     desk.program.write_text(f"#!/bin/sh\n{flood}")
     assert cause in (said := why(desk.one())) and len(said) < 4000
+
+
+@pytest.mark.slow
+def test_a_step_that_unpriced_tokens_cut_short_can_be_redone_with_a_larger_share(desk):
+    desk.models(backend="opencode")
+    desk.script(text(FOUND), finish(cost=0, tokens=20_000))
+    assert "nobody priced" in why(desk.one(budget_usd=0.1))
+    redone = desk.json("workflow", "redo", "last", "--step", "it=0.2", cwd=desk.root)
+    assert [(each["status"], each["attempt"]) for each in redone["steps"]] == [("ok", 2)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("status", "most"), [(401, 1), (429, 4), (500, 4)])
+def test_a_turn_ends_at_the_retry_that_is_one_too_many(desk, status, most):
+    retry = {"type": "system", "subtype": "api_retry", "error_status": status}
+    desk.script(*[retry] * most, result())
+    assert desk.one()["verdict"] == "ok"
+    desk.script(*[retry] * (most + 1), result())
+    assert f"({status})" in why(desk.one())
