@@ -132,7 +132,7 @@ _PARTS = {
 }
 _TARGETS = ("attribute", "subscript")  # Assigning to one declares nothing.
 _EXPORTS = (b"module.exports", b"exports")
-_WRAPPERS = ("export_statement", "lexical_declaration", "type_declaration", "decorated_definition")
+_WRAPPERS = ("export_statement", "lexical_declaration", "type_declaration")
 _NAME_FIELDS = {"assignment": "left", "type_alias_statement": "left", "impl_item": "type"}
 _NAME_FIELDS |= {"field_definition": "property", "pair": "key"}
 _INNER = {"generic_type": "type", "reference_type": "type", "scoped_type_identifier": "name"}

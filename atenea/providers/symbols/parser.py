@@ -132,8 +132,9 @@ def _related(files: dict[str, File], chosen: list[ranking.Found]) -> list[dict[s
     """What holds each of the chosen, and what each holds."""
     seen, rows = {id(symbol) for _, symbol in chosen}, []
     for path, symbol in chosen:
+        own, holder = symbol.qualified, symbol.parent
         for other in files[path].symbols:
-            kin = other.qualified == symbol.parent or other.parent == symbol.qualified
+            kin = other.parent == own or (holder.endswith(other.name) and other.qualified == holder)
             if kin and id(other) not in seen and other.kind != "impl":
                 seen.add(id(other))
                 rows.append({"name": other.name, "path": path, "line": other.line})

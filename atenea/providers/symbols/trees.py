@@ -32,12 +32,13 @@ def _parser(loader: str) -> Parser:
 def root_of(text: bytes, loader: str) -> Node:
     """Slice `text` for what a node holds: its own `text` would copy all that follows it."""
     until_s, reports = time.process_time() + _CPU_MAX_S, itertools.count(1)
+    soonest_s = time.monotonic() + _CPU_MAX_S  # This clock is read without a system call.
     sizes: list[int] = []
     excess = ""
 
     def must_stop(*_: object) -> bool:
         nonlocal excess
-        if time.process_time() > until_s:
+        if time.monotonic() > soonest_s and time.process_time() > until_s:
             excess = f"{_CPU_MAX_S:g} s"
         elif not next(reports) % _WEIGH_EVERY:
             sizes.append(_resident_bytes())
