@@ -70,6 +70,12 @@ def direct(stack, atenea, argv, env):
     return call
 
 
+def relayed(stack, atenea, kind, argv):
+    """Calls through relay.py, and through `cat` in the place of the bridge."""
+    relay = [sys.executable, Path(__file__).with_name("relay.py"), kind, *argv]
+    return direct(stack, atenea, ["sh", "-c", '"$@" | cat', "sh", *relay], atenea.env)
+
+
 def asking(chat, tool, **fixed):
     """Only the answer's arrival is timed, and not a second decoding of its text."""
 
@@ -109,6 +115,10 @@ def web(atenea, stack):
 
     read("web.fetch, 1 kB", "/1", "request", "request")
     read("web.fetch, 500 kB", "/500", "request", "request")
+    large = {"url": site.url + "/500", "format": "text", "level": "request", "selectors": []}
+    floor = relayed(stack, atenea, "fetch", [python, "-m", "atenea_helper.spider"])
+    ours, theirs = (partial(each, "read", **large, **terms) for each in (floor, call))
+    compare(atenea, "the same through a bare relay", ours, theirs)
     fields = [{"name": name, "selector": name} for name in ("title", "a", "p")]
     read("web.extract, 3 fields", "/p0", "request", "extract_request", fields=fields)
     read("web.fetch, by browser", "/1", "fetch", "fetch", 3)
@@ -152,7 +162,7 @@ def desktop(atenea, stack):
     compare(atenea, "atenea desktop apps", command, partial(call, "list_apps"), 5)
 
 
-def android(atenea, _):
+def android(atenea, stack):
     """Alone is the adb commands that the work needs, one after another."""
     phone = Phone(atenea)
 
@@ -186,6 +196,8 @@ def android(atenea, _):
     pixels = random.Random(1).randbytes(500_000)
     Image.frombytes("L", (500, 1000), pixels).save(atenea.home / "screen.png")
     compare(atenea, "android.screenshot, 500 kB in 0.1 s", *screenshot)
+    floor = relayed(stack, atenea, "screenshot", [atenea.home / "adb", *capture.split()])
+    compare(atenea, "the same through a bare relay", partial(floor, ""), screenshot[1])
     mirror, unmirror = ours("android.mirror"), ours("android.unmirror")
     compare(atenea, "android.mirror and unmirror", lambda: (mirror(), unmirror()), os.getpid, 3)
 
