@@ -24,6 +24,7 @@ from mcp_client import StdioClient, Steps, drive
 
 TREES = {"small": 500, "large": 50_000}
 QUERIES = {"few": "rare_needle", "many": "common_needle"}  # On 10 lines, and on 500
+UNREAD = ".git .env .npmrc .netrc *.pem *.key *.p12 id_rsa id_ed25519"  # As Atenea tells ripgrep
 FILL = """
 INSERT INTO measurement BY NAME
 SELECT make_timestamp({now_us} - i * 500000) AS happened_at, md5(i::VARCHAR) AS run_id,
@@ -95,7 +96,9 @@ def search(peer: Atenea, root: Path, query: str, rounds: int) -> Row:
         assert len(result["structuredContent"]["matches"]) == expected
 
     works = {"rg": lambda: peer.output(rg, root), "mcp": lambda: drive({client: calling()})}
-    works["rg_in_full"] = lambda: peer.output([*rg, "--glob=!.git", "--column", "-C2"], root)
+    guarded = [*rg, "--column", *(f"--glob=!{name}" for name in UNREAD.split())]
+    works["rg_guarded"] = lambda: peer.output(guarded, root)
+    works["rg_in_full"] = lambda: peer.output([*guarded, "--context=2"], root)
     found = in_turns(works | {"cli": lambda: peer.command(*ask, cwd=root)}, rounds)
     bridge.terminate()
     found |= {f"{way}_over_rg": round(found[way] - found["rg"], 1) for way in ("mcp", "cli")}
