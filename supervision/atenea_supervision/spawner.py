@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import errno
+import heapq
 import itertools
 import os
 import signal
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
@@ -54,12 +54,14 @@ class Spawner:
         self.is_leaving: Callable[[], bool] = lambda: False  # Whether the whole tree is stopping
         self._frozen: set[int] = set()
         self._slice_ends_s: float | None = None
-        self._queue: deque[asyncio.Future[None]] = deque()
+        self._tickets = itertools.count()  # One that has to wait again keeps its place.
+        self._queue: list[tuple[int, asyncio.Future[None]]] = []
 
     async def turn(self) -> None:
         """Await this before a spawn, and a thousand in a row leave time for everything else."""
+        ticket = next(self._tickets)
         while not self._slice_has_room():
-            self._queue.append(waiter := self._loop.create_future())
+            heapq.heappush(self._queue, (ticket, waiter := self._loop.create_future()))
             await waiter
 
     def next_mark(self) -> int:
@@ -165,7 +167,7 @@ class Spawner:
     def _end_slice(self) -> None:
         self._slice_ends_s = None
         for _ in range(min(32, len(self._queue))):
-            if not (waiter := self._queue.popleft()).done():
+            if not (waiter := heapq.heappop(self._queue)[1]).done():
                 waiter.set_result(None)
         if self._queue:
             self._loop.call_soon(self._slice_has_room)

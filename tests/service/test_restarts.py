@@ -266,3 +266,11 @@ def test_too_few_descriptors_delay_starts_and_hinder_nothing_else(atenea):
     assert "cannot start yet: too many open files" in atenea("start", "a-39", code=4).stderr
     atenea("stop", *(f"a-{n}" for n in range(35)))
     assert atenea.wait("a-39")["restarts"] == 0
+
+
+def test_many_processes_start_in_the_order_of_the_file(atenea):
+    names = [str(n) for n in range(150)]  # Too many to spawn in one turn of the loop
+    atenea.start(process("a", "exec sleep 600", each=names))
+    atenea.wait("a-149")
+    ready = [event["path"] for event in atenea.events("a") if event["state"] == "ready"]
+    assert ready == [f"processes/a-{name}" for name in names]
