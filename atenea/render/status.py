@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -39,7 +40,7 @@ def as_json(value: object) -> str:
         text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False, separators=(",", ":"))
         text = text.translate(dict.fromkeys(range(0xD800, 0xE000), "\ufffd"))
     if not text.isascii():
-        text = text.translate({code: f"\\u{code:04x}" for code in range(0x80, 0xA0)})
+        text = re.sub("[\x80-\x9f]", lambda control: f"\\u{ord(control[0]):04x}", text)
     return text + "\n"
 
 
