@@ -30,14 +30,14 @@ def _only(*peers: str) -> str:
     return f"--only {','.join(peers)}"
 
 
-# These are repeated, and their rows are judged.
+# These are repeated.
 RACES = {
     "supervisors-100": f"supervisors.py --n 100 {_only('atenea', *MANAGERS)}",
     "supervisors-1000": f"supervisors.py --n 1000 {_only('atenea', 'runit', *MANAGERS)}",
     "gateways": f"gateways.py {_only('atenea-stdio', 'atenea-http', *STDIO_PEERS, *HTTP_PEERS)}",
     "runners": f"runners.py {_only('atenea', 'make', *RUNNERS)}",
 }
-# These run once, and print their own figures.
+# These run once.
 OTHERS = {
     "commands-100": "commands.py --n 100",
     "commands-1000": "commands.py --n 1000",
@@ -103,6 +103,11 @@ TARGETS = (
     Target("1,000 steps", "runners", "wide.steps_s", RUNNERS, 5),
     Target("1,000 steps", "runners", "wide.steps_s", ("make",), 0.5),
     Target("1,000 steps in a chain", "runners", "chain.steps_s", RUNNERS, 4),
+    *(
+        Target(f"code.search, ms over rg: {way}", "capabilities", f"{case}.{way}_over_rg", (), ms)
+        for way, ms in (("cli", 100), ("mcp", 10))
+        for case in ("small_few", "small_many", "large_few", "large_many")
+    ),
 )
 
 
@@ -166,7 +171,7 @@ def main() -> int:
         for _ in range(options.rounds if name in RACES else 1):
             is_ok, printed = run(name, (RACES | OTHERS)[name], folder)
             failed += [name] * (not is_ok)
-            if name in RACES:
+            if any(target.race == name for target in TARGETS):
                 rows = map(json.loads, printed.splitlines())
                 results.setdefault(name, []).append({row["peer"]: row for row in rows})
     print("\n== Targets: how many times better than the best peer, as a median and a range")
