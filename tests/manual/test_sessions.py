@@ -7,20 +7,20 @@ import subprocess
 import pytest
 
 import outside
-from harness import block, free_port
+from harness import ROOT, block, free_port
 from manual.pages import PAGES, shell_lines
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
-# Their lines need what a test of their own sets up.
+# Their lines need more than a service, and run in these files.
 ELSEWHERE = {
-    "clients.md": "the real clients",
-    "cluster.md": "a Dask cluster",
-    "devices.md": "an X server",
-    "graphs.md": "a graph server",
-    "models.md": "a model",
-    "systemd.md": "a systemd manager",
-    "web.md": "a web site",
+    "clients.md": "peers/test_clients.py",
+    "cluster.md": "cluster/test_manual_cluster.py",
+    "devices.md": "reach/test_manual.py",
+    "graphs.md": "reach/test_manual.py",
+    "models.md": "models/test_manual_models.py",
+    "systemd.md": "peers/test_systemd.py",
+    "web.md": "reach/test_manual.py",
 }
 
 
@@ -28,6 +28,11 @@ def lines_of(page):
     """Those with `bin/atenea` set a clone up, and tests/test_installing.py runs them."""
     lines = shell_lines(PAGES[page])
     return [line for line in lines if re.match(r"atenea |token=|curl -H", line)]
+
+
+def test_the_pages_that_are_left_out_here_are_read_elsewhere():
+    for page, file in ELSEWHERE.items():
+        assert f'"{page}"' in (ROOT / "tests" / file).read_text()
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if p not in ELSEWHERE and lines_of(p)])
