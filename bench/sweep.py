@@ -184,9 +184,9 @@ def tools(peer: Sweep) -> list[str]:
         peer.clock("mcp, to its first list", lambda: drive({client: client.initialize()}))
         offered = peer.clock("tools/list", lambda: request("tools/list"), 3)["tools"]
         names = [tool["name"] for tool in offered if not tool["name"].startswith("raw.")]
-        for name in (name for name in CALLS if name in names):  # Symbols need their extra.
-            request("tools/call", name=name, arguments=CALLS[name])
-            call(name, 3, **CALLS[name])
+        for name, arguments in CALLS.items():  # Symbols need their extra.
+            request("tools/call", name=name, arguments=arguments)
+            call(name, 3, **arguments)
         for report in REPORTS:
             call("atenea.command", 3, name=report)
         for _ in range(3):
