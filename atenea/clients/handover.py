@@ -22,7 +22,8 @@ from atenea_wire.mcp.messages import Probed
 OWN_ID = "atenea"
 _LOCATING = ("ATENEA_CONFIG", "XDG_CONFIG_HOME", "XDG_STATE_HOME", "XDG_RUNTIME_DIR")
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*)", re.ASCII)
-_UP_TO_PATH = re.compile(r"^https?://[^/?#@]*(?=[/?#]|$)")  # A host and a port are no secret.
+# A port is no secret. Any other variable, even in place of the host, may hold a path or a password.
+_UP_TO_PORT = re.compile(r"^https?://[^/?#@$]+:\$\{\w+(:-\d+)?\}(?=/)")
 
 
 class Entry(Struct, frozen=True):
@@ -67,7 +68,7 @@ class Policy(Struct, frozen=True):
             return f"served as raw.{server.id}.<tool>; {self.client} is not pointed at it"
         if server.id == OWN_ID:
             return "that id is Atenea's own; rename the block"
-        if self.client == "codex" and "${" in _UP_TO_PATH.sub("", server.url or ""):
+        if self.client == "codex" and "${" in _UP_TO_PORT.sub("", server.url or ""):
             return (
                 "codex takes a URL only on its command line, where other users could read "
                 'what its variables hold; move secrets to `headers`, or write expose = "raw"'

@@ -149,7 +149,12 @@ def test_only_a_named_profile_takes_servers_away():
 
 def test_a_credential_in_a_url_never_reaches_the_command_line():
     urls = ["http://a/?key=${K}", "http://me:${K}@a/", "https://a/s/${K}/mcp", "${URL}"]
-    urls.append("http://${HOST}:${PORT}/mcp")
+    urls += [
+        "http://a:${PORT}/mcp",
+        "http://a:80${PATH}",
+        "https://${HOST}/mcp",
+        "http://a:${REST}",
+    ]
     servers = [block("mcp_server", id=f"s{n}", url=url) for n, url in enumerate(urls)]
     assert policy(*servers, client="codex")[1] == {"s4"}
     entry = Entry("far", url="http://a/?key=s3cret", url_is_private=True)
