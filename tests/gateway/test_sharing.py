@@ -29,6 +29,7 @@ def settings(home):
         backend("strict", "--strict"),
         backend("mute", "--no-ping"),
         backend("surly", "--bad-ping"),
+        backend("sour", "--bad-ping"),
         backend("pages", "--pages"),
         backend("loop", "--repeat-cursor"),
     ]
@@ -241,6 +242,17 @@ def test_a_server_that_complains_of_every_ping_fails_only_what_it_cannot_parse(s
 
     assert said(chat.answer(innocent)) == said(chat.answer(late)) == "wait"
     assert error_code(chat.answer(guilty)) == "backend_unavailable"
+
+
+def test_cancelling_what_such_a_server_cannot_parse_fails_no_other_call(shared, chat):
+    innocent, guilty = chat.begin("raw.sour.wait"), chat.begin("raw.sour.echo", text="UNPARSABLE")
+    log = shared.state / "logs/mcp/sour.log"
+    eventually(lambda: log.exists() and log.read_text().count("too deep") >= 4)
+    chat.notify("notifications/cancelled", requestId=guilty)
+    eventually(lambda: log.read_text().count("too deep") >= 6)  # It is asked about the other again.
+    chat.call("raw.sour.echo", release=True)
+
+    assert said(chat.answer(innocent)) == "wait"
 
 
 def test_an_error_of_the_backend_is_relayed(chat):

@@ -131,6 +131,8 @@ class Session(ABC):
         """A late answer is dropped."""
         if self.pending.pop(id, None):
             self.abandoned_at = self.heard
+            if self._inquest:
+                self._inquest.explain_one()
             self._withdraw(id, reason)
 
     async def request(
