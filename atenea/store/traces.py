@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 import sqlite3
 from collections.abc import Collection, Iterable
+from json import dumps
 from typing import Any
 
 import msgspec
@@ -20,6 +19,7 @@ from atenea_wire.agent import Costs, Level, PastRun, Reason, Report, Subject, Ta
 from atenea_wire.failure import Kind
 
 _COST_ROWS_MAX = 2000
+_AMONG_ROOTS = "json_extract(CAST(json AS TEXT), '$.root') IN (SELECT value FROM json_each(?))"
 _SMALL_RESULT_BYTES = 16 << 10
 
 
@@ -102,15 +102,14 @@ def find(
     """Newest first, and without their results."""
     agent = agent and traces_db.as_text(agent)
     wanted = {"type = ?": agent, "verdict = ?": verdict, "started_at >= ?": since}
+    if roots is not None:
+        wanted[_AMONG_ROOTS] = dumps(list(roots))
     given = {clause: value for clause, value in wanted.items() if value is not None}
     openness = {None: "TRUE", True: "verdict IS NULL", False: "verdict IS NOT NULL"}[is_open]
     where = " AND ".join([openness, *given])
     order = "+rowid" if is_open else "rowid"  # The plus keeps it from passing their index over.
-    query = f"SELECT json FROM traces WHERE {where} ORDER BY {order} DESC"
-    with contextlib.closing(db.execute(query, tuple(given.values()))) as rows:
-        found = (_TRACE.decode(json) for (json,) in rows)
-        seen = (trace for trace in found if roots is None or trace.root in roots)
-        return list(itertools.islice(seen, limit or None))
+    query = f"SELECT json FROM traces WHERE {where} ORDER BY {order} DESC LIMIT ?"
+    return [_TRACE.decode(json) for (json,) in db.execute(query, (*given.values(), limit or -1))]
 
 
 def history(db: sqlite3.Connection, agent: str, root: str) -> list[PastRun]:
