@@ -104,7 +104,7 @@ def languages(repository: Repository) -> tuple[str, ...]:
             for entry in itertools.islice(entries, _NAMES_SAMPLED // 4):
                 left -= 1
                 if not entry.is_dir(follow_symlinks=False):
-                    found.add(_LANGUAGES.get(entry.name.rpartition(".")[2]))
+                    found.add(_LANGUAGES.get(os.path.splitext(entry.name)[1][1:]))
                 elif not entry.name.startswith(".") and entry.name not in _NOT_SOURCE:
                     directories.append(entry.path)
     return tuple(sorted(filter(None, found)))

@@ -77,7 +77,9 @@ def run(words: list[str]) -> int:
         usage = f"; see `{context.command_path} --help`" if context else ""
         message = error.format_message().rstrip(".")
         raise invalid(message[:1].lower() + message[1:] + usage) from None
-    except SystemExit as leaving:  # Completion ends this way.
+    except SystemExit as leaving:  # Completion ends this way, and typer takes a closed pipe so.
+        if isinstance(leaving.__context__, BrokenPipeError):
+            raise leaving.__context__ from None
         code = leaving.code
     sys.stdout.flush()
     return code if isinstance(code, int) else 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 
 from atenea.gateway.grants import ungranted
@@ -13,6 +14,9 @@ from atenea.settings.mcp import McpServer
 from atenea.settings.processes import Process
 from atenea_supervision.spawner import Command
 from atenea_wire.failure import Failure
+
+_PLACEHOLDER = re.compile(r"\{\{ *(port|each|project) *\}\}", re.IGNORECASE)
+_MEMORY_MIN_BYTES = 1 << 20
 
 
 def warnings(settings: Settings) -> list[str]:
@@ -36,7 +40,11 @@ def _server_problem(
         command = resolve(server, settings.directory, environment, "/").command
     except Failure as failure:
         return failure.message
-    return _unrunnable(command) if command and not server.needs_project else None
+    if not command:
+        return None
+    return _slip(command, server.max_memory) or (
+        None if server.needs_project else _unrunnable(command)
+    )
 
 
 def _problem(block: Process, settings: Settings, environment: dict[str, str]) -> str | None:
@@ -46,7 +54,18 @@ def _problem(block: Process, settings: Settings, environment: dict[str, str]) ->
         command = launch.command(block.argv)
     except Failure as failure:
         return failure.message
-    return _unrunnable(command)
+    return _slip(command, block.max_memory) or _unrunnable(command)
+
+
+def _slip(command: Command, max_memory: int | None) -> str | None:
+    if max_memory and max_memory < _MEMORY_MIN_BYTES:
+        return f'max_memory is {max_memory:,} bytes; a size takes a unit, as in "512MiB"'
+    for text in (*command.argv, command.cwd, *(command.env or {}).values()):
+        if left := _PLACEHOLDER.search(text):
+            exact = "{{" + left[1].lower() + "}}"
+            why = "is not filled in here" if left[0] == exact else f"is not {exact}"
+            return f"{left[0]} {why}, so the program gets it as written"
+    return None
 
 
 def _unrunnable(command: Command) -> str | None:

@@ -7,7 +7,7 @@ the caller adds it with `located`.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -23,6 +23,14 @@ Document = dict[str, Any]
 FILE_MAX_BYTES = 16 << 20
 _UNKNOWN_MAX = 50
 _TOML_WORDS = {"object": "table", "array": "list", "str": "string", "int": "integer"}
+# What other tools call a key
+_SYNONYMS = {
+    **dict.fromkeys(("cmd", "command", "script"), "run"),
+    **dict.fromkeys(("dependencies", "depends_on", "deps", "requires"), "needs"),
+    **dict.fromkeys(("dir", "directory", "workdir", "working_dir"), "cwd"),
+    "environment": "env",
+    "name": "id",
+}
 
 
 class Table(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -141,14 +149,19 @@ def _tidy(
                 if key not in fields:
                     if dotted in unknown or len(unknown) == _UNKNOWN_MAX:
                         continue
-                    close = nearest(key, fields)
-                    notes = [owner and f"in {owner}", close and f'did you mean "{close}"?']
-                    note = "; ".join(filter(None, notes))
+                    note = "; ".join(filter(None, [owner and f"in {owner}", _hint(key, fields)]))
                     unknown[dotted] = f" ({note})" if note else ""
                 elif item == "" and any(map(_is_duration, _options(fields[key]))):
                     del value[key]
                 else:
                     _tidy(item, fields[key], dotted, owner, unknown)
+
+
+def _hint(key: str, known: Collection[str]) -> str | None:
+    if key == "args" and "command" in known:
+        return 'write command = ["PROGRAM", "ARGUMENT", ...]'
+    close = _SYNONYMS[key] if _SYNONYMS.get(key) in known else nearest(key, known)
+    return close and f'did you mean "{close}"?'
 
 
 def _options(kind: msgspec.inspect.Type) -> tuple[msgspec.inspect.Type, ...]:
@@ -176,6 +189,8 @@ def _explain(error: str, document: Document, into: type) -> str:
         problem = f"{problem.removeprefix('invalid enum value ')} is not one of {choices}"
     if block := re.match(r"(\w+)\[(\d+)\]\.?", place):
         table, index = block[1], int(block[2])
+        if (table, place[block.end() :]) == ("process", "command") and problem.endswith("`list`"):
+            problem += "; the program's arguments go in `args`"
         parts = [_block(table, index, document[table][index]), place[block.end() :], problem]
     else:
         parts = [place, problem]

@@ -48,6 +48,18 @@ def test_any_other_contract_is_refused(text, message):
     assert message in refusal(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        (process("a", depends_on=["b"]), 'did you mean "needs"?'),
+        (process("a", command=["ls", "-l"]), "the program's arguments go in `args`"),
+        ('[[mcp_server]]\nid = "a"\ncommand = "npx"\nargs = ["b"]', 'command = ["PROGRAM", '),
+    ],
+)
+def test_the_habits_of_other_tools_are_told_what_to_write(text, hint):
+    assert hint in refusal(CONTRACT + text)
+
+
 def test_unknown_keys_are_refused_together_with_their_paths_and_the_nearest_key():
     text = CONTRACT + "zebra = 1\n[logs]\nkep = 1\n" + process("web", ready={"htp": "x"})
     assert refusal(text) == (

@@ -15,7 +15,7 @@ from atenea_wire.failure import Failure, Kind, invalid
 app = typer.Typer()
 
 
-@app.command()
+@app.command(context_settings={"allow_extra_args": True})
 def run(
     context: typer.Context,
     detach: Annotated[
@@ -23,6 +23,11 @@ def run(
     ] = False,
 ) -> None:
     """Run the service. Ctrl-C stops it and everything that it started."""
+    if context.args:
+        raise invalid(
+            "`run` starts the service, and takes no argument; a plan runs with "
+            "`atenea workflow run FILE`, and --config names the settings"
+        )
     # The service must not carry typer for life, so start again in the form that skips it.
     config = ["--config", context.obj] if context.obj else []
     words = [*config, "run", *(["--detach"] if detach else [])]
