@@ -8,7 +8,7 @@ import time
 from collections import Counter
 
 from chaos import stage
-from chaos.faults import WEIGHTS, Faults
+from chaos.faults import UPHEAVALS, WEIGHTS, Faults
 
 _RHYTHMS = {"metrics": {"flush": "10s", "compact": "45s"}, "backup": {"every": "30s", "keep": 2}}
 
@@ -34,10 +34,11 @@ def main():
             struck_s = time.monotonic()
             world.story.append(f"after {struck.total()} faults: {', '.join(volley)}")
             faults.is_alone = len(volley) == 1
+            world.upheavals += (is_upheaval := not UPHEAVALS.isdisjoint(volley))
             landed = [name for name in volley if getattr(faults, name)() is not False]
-            if not all(name.endswith(("child", "descendant", "pid")) for name in volley):
-                checker.nobody_hangs()
-            checker.check()
+            with checker.nobody_hangs():
+                checker.check()
+            world.upheavals += is_upheaval
             struck.update(landed)
             first = [name for name in (*first[-1:], *first[:-1]) if name not in struck]
             seconds.update(dict.fromkeys(volley, (time.monotonic() - struck_s) / len(volley)))

@@ -13,6 +13,8 @@ from chaos.invariants import below, processes
 from harness import PATIENCE_S, eventually, gone
 
 WEIGHTS = {}  # Per thousand
+UPHEAVALS = {"kill_core", "kill_parent", "kill_both", "crash_actor", "crash_supervisor"}
+UPHEAVALS |= {"exhausted_descriptors"}
 _BAD_SETTINGS = ("", "[[process]\n", "\n[[process]]\nid = 3\n", "\n[logs]\nkep = 1\n", "\0\xff")
 
 
@@ -24,6 +26,14 @@ def fault(weight):
     return register
 
 
+def _kind(node):
+    """Nodes that differ in this may have actors of different classes."""
+    if node["kind"] == "step":
+        return node["path"].rpartition("/")[2]
+    is_fixed = node["path"].count("/") == 0 or node["path"].startswith(("upkeep/", "control/"))
+    return node["path"] if is_fixed else node["kind"]
+
+
 class Faults:
     """A fault returns False if it found nothing to strike, and is then not counted."""
 
@@ -32,7 +42,8 @@ class Faults:
         self.load = load
         self.checker = checker
         self.random = random
-        self.crashed_kinds = set()
+        self.crashed_kinds = set()  # The actors' classes
+        self._struck_kinds = set()
         self.reused_pids = 0
         self.is_alone = True  # The tree is whole, and no other fault comes with this one.
 
@@ -290,13 +301,15 @@ class Faults:
         return True
 
     def _crash(self, wanted):
-        """Every kind of actor is as likely as any other, however few there are of it."""
+        """A kind of actor is as likely as any other, and far likelier until it has been struck."""
         kinds = {}
         for path, node in self.checker.nodes.items():
             if wanted(node):
-                own_kind = node["kind"] in ("upkeep", "supervisor") and "chats/" not in path
-                kinds.setdefault(path if own_kind else node["kind"], []).append(path)
-        path = self.random.choice(kinds[self.random.choice(sorted(kinds))])
+                kinds.setdefault(_kind(node), []).append(path)
+        weights = [1 if kind in self._struck_kinds else 20 for kind in kinds]
+        (kind,) = self.random.choices(list(kinds), weights)
+        path = self.random.choice(kinds[kind])
         if crashed := self.world.attempt("signal", signum=0, names=[path], json=True):
             self.crashed_kinds.add(crashed)
+            self._struck_kinds.add(kind)
         return bool(crashed)

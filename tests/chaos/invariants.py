@@ -69,7 +69,6 @@ class Checker:
         self.world = world
         self.load = load
         self.nodes = {}
-        self.revived = 0
         self._tail = Tail()
         self._seen = set()
         self._pid_of = {}  # By session
@@ -115,7 +114,6 @@ class Checker:
             temporary = path.startswith(("workflows/", "chats/"))
             if node["state"] == "down" and SABOTAGE in (node["reason"] or ""):
                 self.world.attempt("operate", verb="restart", names=[path])  # Its budget is spent.
-                self.revived += 1
                 found.append(node)
             elif path in wanted:
                 is_alive = table.get(node["pid"], (0, "Z"))[1] not in "ZT"
@@ -144,9 +142,12 @@ class Checker:
             self.check()
             time.sleep(0.02)
 
+    @contextlib.contextmanager
     def nobody_hangs(self):
         """Every call that is open now gets its answer, before another fault can hide that."""
-        for chat, rounds in [(chat, chat.rounds) for chat in self.load.chats]:
+        before = [(chat, chat.rounds) for chat in self.load.chats]
+        yield
+        for chat, rounds in before:
             eventually(lambda chat=chat, rounds=rounds: chat.rounds > rounds or self.world.problems)
 
     def no_duplicate(self):
@@ -154,6 +155,7 @@ class Checker:
         assert not path.exists(), f"started beside what was left of it: {path.read_text()}"
 
     def no_repeated_write(self):
+        answered = [c.echoed.popleft() for c in self.load.chats for _ in range(len(c.echoed))]
         written = [line for one in self.load.planners for line in self._tail(one.ledger)]
         for name in BACKENDS:
             for message in self._tail.records(self.world.home / f"{name}.journal"):
@@ -168,20 +170,25 @@ class Checker:
         for write in written:
             assert write not in self._seen, f"done twice: {write}"
             self._seen.add(write)
+        assert self._seen.issuperset(answered), f"in no journal: {set(answered) - self._seen}"
 
     def no_lost_receipt(self):
         """A chat's rounds never overlap, so the time says which calls a receipt is of."""
         due = {chat: len(chat.receipts_due) for chat in self.load.chats}
         for path in (self.world.state / "receipts").glob("*.jsonl"):
             for receipt in self._tail.records(path):
-                if receipt["verdict"] == "ok":
-                    self._receipts[receipt.get("client")].append(receipt["at"])
+                is_ok = receipt["verdict"] == "ok"
+                self._receipts[receipt.get("client"), is_ok].append(receipt["at"])
         for chat, count in due.items():
-            times = self._receipts[chat.label]
             for _ in range(count):
-                began_at, ended_at, number = chat.receipts_due.popleft()
+                began_at, ended_at, is_ok, number, message = chat.receipts_due.popleft()
+                times = self._receipts[chat.label, is_ok]
                 times[:] = (at for at in times if at >= began_at)
-                assert sum(at <= ended_at for at in times) >= number, (chat.label, began_at, times)
+                assert sum(at <= ended_at for at in times) >= number, (
+                    chat.label,
+                    began_at,
+                    message,
+                )
 
     def no_other_crash(self):
         """Whatever the fault, Atenea's own code raises nothing but what was planted."""

@@ -58,12 +58,14 @@ class Chat(Worker):
         self.version = version
         self.label = f"chat-{seed}"
         self.client = None
-        self.receipts_due = deque()  # From when until when, and how many
+        self.receipts_due = deque()  # From when until when, whether of successes, and how many
+        self.echoed = deque()  # Texts that a backend has answered
+        self.upheavals = 0  # When the chat last knew itself to be connected
         self.searches_due = self.searches_sent = 0
 
     def calls(self):
         """A few at once, by id."""
-        chosen, self._began_at, self._stored = {}, timestamp(time.time()), 0
+        chosen, self._began_at, self._stored = {}, timestamp(time.time()), Counter()
         for id in range(self.random.randint(1, 3)):
             text = f"{self.label}/{next(_serials)}"
             server = self.random.choice(self.backends)
@@ -82,17 +84,23 @@ class Chat(Worker):
         elif "method" not in message:
             sent = open_calls.pop(message["id"])  # A second answer finds nothing here.
             result = message.get("result", {"isError": True})
-            if result.get("isError"):
+            is_ok = not result.get("isError")
+            could_be_stored = scarcities == self.world.scarcities and scarcities % 2 == 0
+            if could_be_stored and (is_ok or not self.may_be_cut_off()):
+                self._stored[is_ok] += 1
+                span = self._began_at, timestamp(time.time())
+                self.receipts_due.append((*span, is_ok, self._stored[is_ok], message))
+            if not is_ok:
                 return
             self.done[sent["name"].removesuffix(".echo").removesuffix(".sleep")] += 1
-            could_be_stored = scarcities == self.world.scarcities and scarcities % 2 == 0
-            if could_be_stored:
-                self._stored += 1
-                self.receipts_due.append((self._began_at, timestamp(time.time()), self._stored))
             if sent["name"] == "code.search":
                 self.searches_due += could_be_stored
             else:
                 assert result["content"][0]["text"] == sent["arguments"]["text"], (sent, message)
+                self.echoed.append(sent["arguments"]["text"])
+
+    def may_be_cut_off(self):
+        return self.upheavals % 2 or self.upheavals != self.world.upheavals
 
 
 class StdioChat(Chat):
@@ -109,7 +117,8 @@ class StdioChat(Chat):
                 with self._unless_killed():
                     self.client.greet()
             return
-        scarcities, open_calls = self.world.scarcities, self.calls()
+        scarcities, self.upheavals = self.world.scarcities, self.world.upheavals
+        open_calls = self.calls()
         with self._unless_killed():
             for id, params in open_calls.items():
                 self.client.send("tools/call", params, id)
@@ -138,26 +147,39 @@ class HttpChat(Chat):
     backends = tuple(name for name in BACKENDS if name != "private")
 
     def work(self):
-        scarcities = self.world.scarcities
+        upheavals = self.world.upheavals
         try:
-            if not self.client:
-                client = HttpClient(self.world, MCP_PORT, self.version, greet=False)
-                client.info["name"] = self.label
-                with client.open(client.message(*self._greeting(client))) as response:
-                    self.client = client if response.status == 200 else None
-                return
-            open_calls = self.calls()
-            for id, params in list(open_calls.items()):
-                with self.client.open(self.client.message("tools/call", params, id)) as response:
-                    if response.status != 200:
-                        self.client = None
-                        return
-                    for message in events(response):
-                        self.judge(message, open_calls, scarcities)
+            if self.client:
+                self._call()
+            else:
+                self.upheavals = upheavals
+                self._greet()
         except TimeoutError:
             raise
         except _CUT_OFF:
+            if not self.may_be_cut_off():
+                raise
             self.client = None
+        self.upheavals = upheavals
+
+    def _greet(self):
+        client = HttpClient(self.world, MCP_PORT, self.version, greet=False)
+        client.info["name"] = self.label
+        with client.open(client.message(*self._greeting(client))) as response:
+            if response.status != 200:
+                raise ConnectionError(response.status, response.read())
+        self.client = client
+
+    def _call(self):
+        scarcities, open_calls = self.world.scarcities, self.calls()
+        for id, params in list(open_calls.items()):
+            with self.client.open(self.client.message("tools/call", params, id)) as response:
+                if response.status != 200:
+                    raise ConnectionError(response.status, response.read())
+                for message in events(response):
+                    self.judge(message, open_calls, scarcities)
+            if id in open_calls:
+                raise ConnectionError(f"{params} was not answered")
 
     def _greeting(self, client):
         if self.version == MODERN:

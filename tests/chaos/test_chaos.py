@@ -1,10 +1,14 @@
+import importlib
 import json
 import os
+import pkgutil
 import subprocess
 import sys
 
 import pytest
 
+import atenea_actors
+from atenea_supervision.actor import Actor
 from chaos.faults import WEIGHTS
 from harness import ROOT
 
@@ -32,6 +36,23 @@ def test_every_promise_holds_through_each_kind_of_fault():
 def test_every_promise_holds_through_a_thousand_faults():
     report = run("chaos", "--faults", 1000, "--seed", 2)
     assert report["pids_reused_by_bystanders"]
+
+
+def kinds_of_actor(below=Actor):
+    """Those that no other is made from."""
+    kinds = [kind for kind in below.__subclasses__() if kind.__module__.startswith("atenea_")]
+    return set().union(*map(kinds_of_actor, kinds)) if kinds else {below.__name__}
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_every_promise_holds_through_an_exception_in_each_kind_of_actor():
+    for module in pkgutil.walk_packages(atenea_actors.__path__, "atenea_actors."):
+        importlib.import_module(module.name)
+    report = run("chaos", "--faults", 400, "--only", "crash_actor", "crash_supervisor")
+    # cluster/test_remote_chaos.py has these, but for the outpost, which it kills.
+    on_a_cluster = {"Cluster", "Outpost", "RemoteAgent", "RemoteCommand", "RemoteModel"}
+    assert {"AgentStep", "Run", *kinds_of_actor()} - set(report["crashed"]) == on_a_cluster
 
 
 @pytest.mark.slow

@@ -52,6 +52,7 @@ class World(Atenea):
         self.lanes = 4
         self.bystanders = []
         self.scarcities = 0  # Odd while the disk is full or descriptors are short
+        self.upheavals = 0  # Odd from a fault that may cut a chat off until the tree is whole
         self.problems = []  # From the threads of the load
         self.spawning = threading.Lock()
         self.has_service = threading.Lock()  # Held by whoever takes the service away, or needs it
@@ -75,8 +76,14 @@ class World(Atenea):
 
         server = f"exec {sys.executable} -IS {PROGRAMS / 'server.py'} {{{{port}}}}"
         http = f"JOURNAL=$HOME/remote.journal exec {' '.join(BACKEND)} --http {{{{port}}}}"
+        far_side = {"run": alone("tokensave", f"exec {' '.join(BACKEND)}"), "env": env("tokensave")}
+        far_side |= {"lifecycle": "persistent", **_UNTIRING}
         tables = {
-            "orchestrator": {"client_effects": ["read", "write", "process"]},
+            "orchestrator": {
+                "client_effects": ["read", "write", "process"],
+                "runners": ["local", "tokensave"],
+                "tokensave": {"root": str(self.root), "process": far_side},
+            },
             "mcp": {"listen": f"127.0.0.1:{MCP_PORT}"},
             "dashboard": {"enabled": True, "listen": f"127.0.0.1:{DASHBOARD_PORT}"},
             "logs": {"max_size": "256KiB", "keep": 2},
@@ -109,7 +116,7 @@ class World(Atenea):
 
     def lasting_paths(self):
         """What has to be running whenever the tree is at rest."""
-        ids = [*_LINES, *self.extras, "needy", "web", "http-backend"]
+        ids = [*_LINES, *self.extras, "needy", "web", "http-backend", "tokensave"]
         return {*(f"processes/{id}" for id in ids), "mcp/legacy", "mcp/modern"}
 
     def launch(self):
@@ -126,9 +133,6 @@ class World(Atenea):
         with contextlib.suppress(OSError), started:
             pass
         self._started.remove(started)
-
-    def commands(self):
-        return {started.pid for started in self._started if started is not self.service}
 
     def core_pid(self):
         return presence.holder(self.run_directory, presence.CORE)

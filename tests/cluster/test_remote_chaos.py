@@ -30,7 +30,6 @@ HELD = {
     "RemoteModel": "far",
     "ModelStep": "near",
 }
-WRITES = ("read", "write")
 BRIEF = 20
 GRACE = "300ms"
 
