@@ -15,6 +15,8 @@ from harness import ROOT, alive, free_port, process
 from planning import plan, task
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+# The same files, with none of root's privileges
+NOT_ROOT = [shutil.which("unshare"), "--map-user=1000", "--map-group=1000"] * (os.getuid() == 0)
 
 
 def run(*argv, **options):
@@ -52,7 +54,7 @@ def test_an_installation_supervises_and_runs_a_plan(
     venv = atenea.home / "venv"
     run(python, "-m", "venv", venv)
     run(venv / "bin/pip", "install", "--quiet", requirement)
-    monkeypatch.setattr(harness, "COMMAND", [str(venv / "bin/atenea")])
+    monkeypatch.setattr(harness, "COMMAND", [*NOT_ROOT, str(venv / "bin/atenea")])
     atenea.start('extends = "builtin"', process("a", "test -d . && sleep 600"))
     first = atenea.wait("a")["pid"]
     atenea("restart", "a")
@@ -73,7 +75,7 @@ def test_a_fresh_clone_runs_the_examples_as_the_readme_says(atenea, repository, 
     run("git", "clone", "-q", repository, clone)
     example = clone / "examples/build-machine.toml"
     example.write_text(example.read_text().replace("18080", str(port)).replace('"20s"', '"1s"'))
-    monkeypatch.setattr(harness, "COMMAND", [str(clone / "bin/atenea")])
+    monkeypatch.setattr(harness, "COMMAND", [*NOT_ROOT, str(clone / "bin/atenea")])
     run(clone / "bin/setup-venv", "dev")  # In our own environment, which says where packages are.
     atenea.start(cwd=clone, env={"ATENEA_CONFIG": str(example)})
     before = {name: atenea.wait(name)["pid"] for name in ("artifacts", "builder-1", "builder-2")}
