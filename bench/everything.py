@@ -149,7 +149,7 @@ def judge(target: Target, rounds: list[dict[str, Row]]) -> bool:
     figures = ", ".join(f"{peer} {median:g}" for peer, median in medians.items())
     print(
         f"{'met' if is_met else 'MISSED':6} {target.work:29} {score:5.2f} ({scores[0]:.2f} to "
-        f"{scores[-1]:.2f}) for {target.wanted:<4.2g} {target.figure}: {figures}"
+        f"{scores[-1]:.2f}) for {target.wanted:<4.3g} {target.figure}: {figures}"
     )
     return is_met
 

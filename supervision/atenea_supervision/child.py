@@ -15,6 +15,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from atenea_supervision import linux
+from atenea_supervision.census import census_of
 from atenea_supervision.journal import KILL_PATIENCE_S
 from atenea_supervision.orphans import Orphans
 from atenea_supervision.readers import readers_of
@@ -178,7 +179,8 @@ class Child:
         politely: Callable[[float], Awaitable[None]] | None,
     ) -> None:
         # Held now, a descendant cannot get away by being orphaned with its mark reset.
-        grip.take_descendants(self.pid)
+        if census_of(self._loop).may_have_children(self.pid):
+            grip.take_descendants(self.pid)
         if politely:
             await politely(self.stopping.grace_s / 2)
         self.signal(self.stopping.signum)

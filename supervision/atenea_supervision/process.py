@@ -372,6 +372,7 @@ class ProcessActor(Actor[P]):
     async def _end_child(self) -> None:
         node = self.node
         if child := node.child:
+            child.on_exit = None  # Which would only be dropped, as news of an earlier spawn.
             await child.end(self.polite_stop(child))
             node.child = None
             node.log.close()

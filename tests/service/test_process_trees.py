@@ -192,3 +192,14 @@ def test_a_thousand_processes_start_from_the_usual_descriptor_limit(atenea):
     assert atenea.shut_down() == 0
     assert len(set(pids)) == 1000
     assert gone(*pids, within=0)
+
+
+@pytest.mark.parametrize("others", [1, pytest.param(1000, marks=pytest.mark.slow)])
+def test_a_stop_ends_a_descendant_that_has_dropped_its_mark(atenea, others):
+    """Among many, the leaders that have children are found in another way."""
+    unmarked = "prlimit --locks=unlimited: sh -c 'echo $$ > pids; exec sleep 600' & wait"
+    plain = process("a", "exec sleep 600", each=[str(n) for n in range(others)])
+    atenea.start(plain, process("z", unmarked))
+    (pid,) = atenea.pids("pids", 1)
+    atenea("stop", "*")
+    assert not alive(pid)
