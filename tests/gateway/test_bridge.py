@@ -183,6 +183,16 @@ def test_an_installed_unit_is_started_in_place_of_a_detached_service(atenea):
     assert (atenea.home / "orders").read_text() == "--user start atenea.service\n"
 
 
+@pytest.mark.slow  # It waits out the bridge's patience.
+def test_a_unit_that_never_starts_the_service_is_named(atenea):
+    unit = atenea.home / ".config/systemd/user/atenea.service"
+    unit.parent.mkdir(parents=True)
+    unit.touch()
+    (atenea.home / "systemctl").symlink_to("/bin/true")
+    refusal = atenea("mcp", input="", env={"PATH": str(atenea.home)}, code=4).stderr
+    assert "the systemd unit did not start the service; see `atenea service status`" in refusal
+
+
 def test_a_first_list_holds_the_tools_of_the_last_start_while_the_backend_wakes(atenea):
     go = atenea.home / "go"
     go.touch()
