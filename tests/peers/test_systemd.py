@@ -3,6 +3,7 @@
 The manager has its own pids, cgroups, network and /run, so it sees and signals nothing else.
 """
 
+import contextlib
 import json
 import os
 import signal
@@ -57,7 +58,12 @@ class Session(Atenea):
         self.enter = ["nsenter", f"--target={first.pid}", *SPACES, "--preserve-credentials"]
         private = Path(f"/proc/{first.pid}/root{RUNTIME}/systemd/private")
         # Until its own /run is mounted, that path would be the machine's.
-        eventually(lambda: any("systemd" in each.name() for each in first.children()))
+
+        def has_a_manager():
+            with contextlib.suppress(psutil.NoSuchProcess):  # A command of the set-up has ended.
+                return any("systemd" in each.name() for each in first.children())
+
+        eventually(has_a_manager)
         eventually(private.exists)
 
     def sh(self, line, code=0, **options):
